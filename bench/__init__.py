@@ -1,0 +1,1 @@
+"""jaxpost's public calls, timed beside the fastest peer on all cores."""

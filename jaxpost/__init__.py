@@ -1,0 +1,77 @@
+"""Jeffreys priors and posteriors for thousands to millions of datasets at once, on JAX."""
+
+from jaxpost import priors
+from jaxpost.core.domains import (
+    choices,
+    counts,
+    covariance,
+    integers,
+    interval,
+    positive,
+    real,
+    simplex,
+    unit,
+    vector,
+)
+from jaxpost.core.model import Model
+from jaxpost.core.status import JaxpostWarning, Status
+from jaxpost.data.reading import each_row
+from jaxpost.families.binomial import Bernoulli, Binomial, Geometric, NegativeBinomial
+from jaxpost.families.linear_regression import LinearRegression
+from jaxpost.families.multinomial import Multinomial
+from jaxpost.families.multivariate_normal import MultivariateNormal
+from jaxpost.families.normal import Normal
+from jaxpost.families.rates import Exponential, Poisson
+from jaxpost.fitting import fit
+from jaxpost.information.fisher import Information, fisher
+from jaxpost.information.observed import observed_information
+from jaxpost.information.pivots import location_scale
+from jaxpost.models.censoring import censored, truncated
+from jaxpost.models.custom import model
+from jaxpost.models.reparameterised import check_invariance, reparameterise
+from jaxpost.priors.bound import Prior, independence, jeffreys, prior, reference
+from jaxpost.results.posterior import Posterior
+
+__all__ = [
+    "Bernoulli",
+    "Binomial",
+    "Exponential",
+    "Geometric",
+    "Information",
+    "JaxpostWarning",
+    "LinearRegression",
+    "Model",
+    "Multinomial",
+    "MultivariateNormal",
+    "NegativeBinomial",
+    "Normal",
+    "Poisson",
+    "Posterior",
+    "Prior",
+    "Status",
+    "censored",
+    "check_invariance",
+    "choices",
+    "counts",
+    "covariance",
+    "each_row",
+    "fisher",
+    "fit",
+    "independence",
+    "integers",
+    "interval",
+    "jeffreys",
+    "location_scale",
+    "model",
+    "observed_information",
+    "positive",
+    "prior",
+    "priors",
+    "real",
+    "reference",
+    "reparameterise",
+    "simplex",
+    "truncated",
+    "unit",
+    "vector",
+]

@@ -1,0 +1,78 @@
+"""Running a function in float64 inside a caller's `jit`, `vmap` or `grad` of any precision.
+
+`jax.enable_x64` alone cannot: a caller's transformations batch and lower the traced operations
+after the context has closed. So the function is one opaque operation, which reopens it each time.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
+
+from jaxpost.batch.chunks import chunk_length, compiled
+
+_FEW_POINTS = 64
+
+_call = Primitive("jaxpost_float64")
+
+
+class Float64Function:
+    """A function of one vector, applied to (points, size) in the caller's dtype.
+
+    Derivatives of any order are taken in forward mode, inside the opaque operation.
+    """
+
+    def __init__(self, function: Callable[[Array], Array], cost: int, order: int = 0) -> None:
+        self._function, self._cost, self.order = function, cost, order
+        self.apply = jax.custom_jvp(functools.partial(_call.bind, function=self))
+        self.apply.defjvp(self._linearise)
+
+    def run(self, points: Array) -> Array:
+        """The computation itself, to be traced with float64 open."""
+        count, size = points.shape
+        length = min(count, chunk_length(count, self._cost * size**self.order)) or 1
+        # Equal blocks, so that the function is compiled once.
+        index = jnp.minimum(jnp.arange(-(-count // length) * length), count - 1).reshape(-1, length)
+        values = lax.map(jax.vmap(self._function), points.astype(jnp.float64)[index])
+        return values.reshape(-1, *values.shape[2:])[:count].astype(points.dtype)
+
+    @functools.cached_property
+    def _derivative(self) -> "Float64Function":
+        return Float64Function(jax.jacfwd(self._function), self._cost, self.order + 1)
+
+    def _linearise(self, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+        slopes = self._derivative.apply(*primals)
+        change = jnp.einsum("p...k,pk->p...", slopes, *tangents, precision="highest")
+        return self.apply(*primals), change
+
+
+def _shape(points: Any, *, function: Float64Function) -> Any:
+    count, size = points.shape
+    return jax.core.ShapedArray((count, *(size,) * function.order), points.dtype)
+
+
+def _execute(points: Array, *, function: Float64Function) -> Array:
+    with jax.enable_x64(True):
+        return compiled(function.run, hurried=len(points) <= _FEW_POINTS)(points)
+
+
+def _lower(context: Any, points: Any, *, function: Float64Function) -> Any:
+    with jax.enable_x64(True):
+        return mlir.lower_fun(function.run, multiple_results=False)(context, points)
+
+
+def _batch(operands: Any, axes: Any, *, function: Float64Function) -> tuple[Array, int]:
+    points = jnp.moveaxis(operands[0], axes[0], 0)
+    values = _call.bind(points.reshape(-1, points.shape[-1]), function=function)
+    return values.reshape(points.shape[:2] + values.shape[1:]), 0
+
+
+_call.def_abstract_eval(_shape)
+_call.def_impl(_execute)
+mlir.register_lowering(_call, _lower)
+batching.primitive_batchers[_call] = _batch

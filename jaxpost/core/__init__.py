@@ -1,0 +1,1 @@
+"""What every other layer speaks of: domains, models, statuses and trees of arrays."""

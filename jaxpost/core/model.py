@@ -1,0 +1,161 @@
+"""A model: the log-density of one observation, and where its outcome and parameters live."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+
+from jaxpost.core.domains import Domain, Integers, Vector, real
+from jaxpost.core.messages import unknown
+from jaxpost.core.status import Cause
+
+Values = Mapping[str, Any]
+"""Parameters and inputs by name."""
+Shapes = Mapping[str, tuple[int, ...]]
+
+OUTCOME = "y"
+"""The name under which the outcome travels beside the inputs."""
+
+
+@dataclass(frozen=True)
+class Input:
+    """An argument of the log-density that is known, such as trials, an exposure or a covariate."""
+
+    domain: Domain | None = real
+    """None for a user's input, whose shape only the data tell."""
+    default: Any = None
+    required: bool = True
+
+
+class Cells(NamedTuple):
+    """How censoring and truncation divide the support of an underlying model."""
+
+    model: "Model"
+    cuts: Array
+    """Increasing. Cell i holds the outcomes above cut i - 1, up to and including cut i."""
+    kept: tuple[bool, ...]
+    """By cell: whether its outcomes reach the data at all."""
+    resolved: tuple[bool, ...]
+    """By cell: whether their values are seen, and not only the cell."""
+
+
+class Model(ABC):
+    """A family of distributions for one observation. Models are hashable, and static under jit."""
+
+    @property
+    def name(self) -> str:
+        """What results and messages call the model."""
+        return type(self).__name__
+
+    @property
+    @abstractmethod
+    def parameters(self) -> Mapping[str, Domain]:
+        """The parameters and their domains, in declared order."""
+
+    @property
+    def inputs(self) -> Mapping[str, Input]:
+        """The known inputs."""
+        return {}
+
+    @property
+    def outcome_ndim(self) -> int:
+        """The number of axes of one outcome."""
+        return 0
+
+    @abstractmethod
+    def support(self, values: Values) -> Domain:
+        """Where the outcome lives, at these parameters and inputs."""
+
+    @abstractmethod
+    def log_density(self, y: Array, values: Values) -> Array:
+        """The log-density of one observation. Traceable."""
+
+    @property
+    def sampler(self) -> Callable[[Array, Values], Array] | None:
+        """A function from a JAX random key and the values to one outcome, if there is one."""
+        return None
+
+    def cells(self, values: Values) -> Cells | None:
+        """The cells of a censored or truncated model."""
+        return None
+
+    def uncensored(self) -> "Model":
+        """The model without its censoring."""
+        return self
+
+    def cross_entropy(self, truth: Values, values: Values) -> Array | None:
+        """-E[log-density at `values`] under `truth`, where a closed form spares an integral.
+
+        Terms free of `values` may be left out. Its Hessian at the truth is the Fisher information.
+        """
+        return None
+
+    def configured(self, keywords: dict[str, Any]) -> "Model":
+        """The model with its options set from a call's keywords, which are removed."""
+        return self
+
+    def sized(self, shapes: Shapes) -> "Model":
+        """The model with its vector lengths set from the shapes of the values of a call."""
+        return self
+
+    def outcome_faults(self, y: np.ndarray, known: Values) -> Iterator[tuple[np.ndarray, Cause]]:
+        """Masks of the rows whose outcome is impossible whatever the free parameters are."""
+        support = self.support(known)
+        element = support.element if isinstance(support, Vector) else support
+        outside = ~support.contains(y)
+        if outside.any() and isinstance(element, Integers) and np.all(element.low == 0):
+            not_counts = ((y < 0) | (y != y.round())).reshape(len(y), -1).any(axis=1)
+            yield not_counts, Cause.NOT_A_COUNT
+            yield outside, Cause.COUNT_TOO_LARGE
+        yield outside, Cause.OUTSIDE_SUPPORT
+
+    def domain_of(self, name: str) -> Domain | None:
+        """The domain of a parameter or an input."""
+        return self.parameters[name] if name in self.parameters else self.inputs[name].domain
+
+    def check_values(self, name: str, values: np.ndarray) -> None:
+        """Raise unless each of `values`, along its first axis, is a valid known value."""
+        domain = self.domain_of(name)
+        if domain is not None and values.shape[1:] != domain.shape:
+            raise ValueError(
+                f"Each value of {name} must have shape {domain.shape}, not {values.shape[1:]}."
+            )
+        if np.isnan(values).any():
+            raise ValueError(f"{name} has a missing value.")
+        if domain is not None and not (np.isfinite(values).all() and domain.contains(values).all()):
+            raise ValueError(f"{name} has a value outside its domain, {domain}.")
+
+
+def check_model(model: object) -> None:
+    """Raise unless `model` is a model, with a word on the usual slips."""
+    if isinstance(model, type) and issubclass(model, Model):
+        raise TypeError(f"Pass an instance of the model: jp.{model.__name__}(), with parentheses.")
+    if not isinstance(model, Model):
+        raise TypeError(
+            f"Expected a model, such as jp.Normal() or a function under @jp.model(...), "
+            f"not a {type(model).__name__}."
+        )
+
+
+def bind(model: Model, keywords: Values, inputs: Values | None) -> tuple[Model, dict[str, Any]]:
+    """Check a call's keywords against a model. Gives the model, and all its known values."""
+    check_model(model)
+    if twice := keywords.keys() & (inputs or {}).keys():
+        raise ValueError(f"{min(twice)!r} is given both as a keyword and in `inputs`.")
+    given = {name: v for name, v in {**keywords, **(inputs or {})}.items() if v is not None}
+    model = model.configured(given)
+    for name in given:
+        if name not in model.parameters and name not in model.inputs:
+            known = [*model.inputs, *model.parameters]
+            raise unknown(f"input or parameter of {model.name}", name, known)
+    for name, declared in model.inputs.items():
+        if name not in given and declared.default is not None:
+            given[name] = declared.default
+        if name not in given and declared.required:
+            raise ValueError(f"{model.name} needs `{name}`: a column name, an array or a number.")
+    if model.parameters.keys() <= given.keys():
+        raise ValueError(f"Every parameter of {model.name} is fixed; leave at least one free.")
+    return model, given

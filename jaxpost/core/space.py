@@ -1,0 +1,136 @@
+"""Several parameters as one flat vector."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpost.core.domains import Domain
+from jaxpost.core.messages import unknown
+from jaxpost.core.model import Model, Values
+
+
+@dataclass(frozen=True)
+class Space:
+    """Parameters in declared order.
+
+    A point `theta` holds every element of each. The *coordinates* are fewer: a simplex loses its
+    last element, a covariance its upper triangle, and a discrete parameter has none.
+    """
+
+    items: tuple[tuple[str, Domain], ...]
+
+    @staticmethod
+    def of(model: Model, names: Iterable[str]) -> "Space":
+        """The space of those of a model's parameters that are named."""
+        wanted = set(names)
+        return Space(tuple(item for item in model.parameters.items() if item[0] in wanted))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The parameters' names."""
+        return tuple(name for name, _ in self.items)
+
+    @property
+    def continuous(self) -> "Space":
+        """The parameters that have coordinates."""
+        return Space(tuple(item for item in self.items if not item[1].discrete))
+
+    @property
+    def owners(self) -> list[str]:
+        """The parameter that each coordinate belongs to."""
+        return [n for n, domain in self.continuous.items for _ in range(domain.basis.shape[1])]
+
+    @property
+    def size(self) -> int:
+        """The number of coordinates."""
+        return len(self.owners)
+
+    @property
+    def basis(self) -> np.ndarray:
+        """(elements, coordinates): how a point moves with each coordinate."""
+        basis = np.zeros((sum(math.prod(d.shape) for _, d in self.items), self.size))
+        for name, domain, span in self._spans():
+            if not domain.discrete:
+                basis[span, self.mask([name])] = domain.basis
+        return basis
+
+    @property
+    def leading_elements(self) -> np.ndarray:
+        """For each coordinate, the position in a point of the element that equals it."""
+        return len(self.basis) - 1 - (self.basis[::-1] == 1).argmax(axis=0)
+
+    @property
+    def coordinate_names(self) -> list[str]:
+        """Such as `mu`, `beta[0]` and `cov[1,0]`."""
+        names = [e for name, domain in self.items for e in element_names(name, domain.shape)]
+        return [names[i] for i in self.leading_elements]
+
+    def mask(self, names: Iterable[str]) -> np.ndarray:
+        """Which coordinates belong to the named parameters."""
+        return np.isin(self.owners, list(names))
+
+    def element_mask(self, names: Iterable[str]) -> np.ndarray:
+        """Which elements of a point belong to the named parameters."""
+        owners = [name for name, domain in self.items for _ in range(math.prod(domain.shape))]
+        return np.isin(owners, list(names))
+
+    def pack(self, values: Values, xp: Any = jnp) -> Any:
+        """(*batch, elements) from values by name, whose batch axes broadcast."""
+        for name in values:
+            if name not in self.names:
+                raise unknown("free parameter", name, self.names)
+        flat = []
+        for name, domain in self.items:
+            if name not in values:
+                raise ValueError(f"A value is needed for each of {self.names}; {name} has none.")
+            value = xp.asarray(values[name])
+            batch = value.shape[: value.ndim - len(domain.shape)]
+            if batch + domain.shape != value.shape:
+                raise ValueError(f"{name} must end in shape {domain.shape}, but is {value.shape}.")
+            flat.append(value.reshape(*batch, math.prod(domain.shape)))
+        batch = np.broadcast_shapes(*(value.shape[:-1] for value in flat))
+        return xp.concatenate([xp.broadcast_to(v, (*batch, v.shape[-1])) for v in flat], axis=-1)
+
+    def unpack(self, theta: Any) -> dict[str, Any]:
+        """Values by name from (*batch, elements)."""
+        batch = theta.shape[:-1]
+        return {n: theta[..., span].reshape(batch + d.shape) for n, d, span in self._spans()}
+
+    def contains(self, theta: Array) -> Array:
+        """Whether one point lies in every domain."""
+        values = self.unpack(theta)
+        return jnp.stack([domain.contains(values[name]) for name, domain in self.items]).all()
+
+    def constrain(self, free: Array) -> Array:
+        """One point from unbounded coordinates. All parameters must be continuous."""
+        return jnp.concatenate([jnp.ravel(v) for v in self._each(free, lambda d: d.constrain)])
+
+    def log_jacobian(self, free: Array) -> Array:
+        """log |det d coordinates / d free|."""
+        return jnp.asarray(sum(self._each(free, lambda d: d.log_jacobian)))
+
+    def unconstrain(self, theta: Array) -> Array:
+        """The unbounded coordinates of one point."""
+        values = self.unpack(theta)
+        return jnp.concatenate([d.unconstrain(values[n]) for n, d in self.continuous.items])
+
+    def _each(
+        self, free: Array, method: Callable[[Domain], Callable[[Array], Array]]
+    ) -> list[Array]:
+        return [method(domain)(free[self.mask([name])]) for name, domain in self.items]
+
+    def _spans(self) -> Iterator[tuple[str, Domain, slice]]:
+        start = 0
+        for name, domain in self.items:
+            yield name, domain, slice(start, start + math.prod(domain.shape))
+            start += math.prod(domain.shape)
+
+
+def element_names(name: str, shape: tuple[int, ...]) -> list[str]:
+    """`mu`; or `beta[0]`, `beta[1]`; or `cov[0,0]`, `cov[0,1]`, and so on."""
+    return [f"{name}[{','.join(map(str, at))}]" if at else name for at in np.ndindex(shape)]

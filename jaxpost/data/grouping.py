@@ -1,0 +1,142 @@
+"""Which dataset each row belongs to, and sums over datasets.
+
+This is NumPy on the host: ragged rows need no padding and no compilation, and a dataset's sums
+come out the same whatever its neighbours hold, which a scatter on a GPU does not promise.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+_PIECE_ROWS = 2**16
+_LONGEST_RUN = 2**20
+_LONGEST_UNPADDED = 64
+
+Piece = tuple[slice, slice, "Grouping"]
+"""A range of rows, the range of datasets that it touches, and its own grouping."""
+
+
+class Grouping(ABC):
+    """An assignment of rows to `count` datasets."""
+
+    count: int
+    sizes: np.ndarray
+
+    @abstractmethod
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """(rows, ...) to the sums (datasets, ...)."""
+
+    @abstractmethod
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """(datasets, ...) to each row's value (rows, ...)."""
+
+    @abstractmethod
+    def keep(self, mask: np.ndarray) -> "Grouping":
+        """The grouping of the rows under the mask."""
+
+    @abstractmethod
+    def in_order(self, values: np.ndarray) -> np.ndarray:
+        """The rows, dataset by dataset."""
+
+    @abstractmethod
+    def pieces(self) -> Iterator[Piece]:
+        """Cut the rows into pieces of bounded size."""
+
+    def buckets(self, values: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """(datasets' positions, their rows padded with zeros), for each class of like length."""
+        values, sizes = self.in_order(values), self.sizes
+        lengths = np.where(sizes <= _LONGEST_UNPADDED, sizes, padded_length(sizes))
+        if sizes[0] and (sizes == lengths[0]).all():
+            yield np.arange(self.count), values.reshape(self.count, -1, *values.shape[1:])
+            return
+        starts = np.cumsum(sizes) - sizes
+        with_zero_row = np.concatenate([values, np.zeros((1, *values.shape[1:]))])
+        for length in np.unique(lengths[sizes > 0]):
+            members, steps = np.flatnonzero((lengths == length) & (sizes > 0)), np.arange(length)
+            rows = np.where(steps < sizes[members, None], starts[members, None] + steps, -1)
+            yield members, with_zero_row.take(rows, axis=0)
+
+
+def padded_length(sizes: np.ndarray) -> np.ndarray:
+    """Round up by at most a quarter. It depends on a dataset's own size, not on its neighbours."""
+    step = 2 ** np.maximum(np.frexp(sizes)[1].astype(np.int64) - 3, 0)
+    return -(-sizes // step) * step
+
+
+class Runs(Grouping):
+    """Datasets that lie one after another."""
+
+    def __init__(self, sizes: np.ndarray) -> None:
+        self.sizes, self.count = sizes, len(sizes)
+
+    @cached_property
+    def _one_row_each(self) -> bool:
+        return bool((self.sizes == 1).all())
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        if self._one_row_each:
+            return values.astype(np.float64)
+        filled = self.sizes > 0
+        totals = np.zeros((self.count, *values.shape[1:]))
+        starts = (np.cumsum(self.sizes) - self.sizes)[filled]
+        totals[filled] = np.add.reduceat(values, starts, axis=0, dtype=np.float64)
+        return totals
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        return np.repeat(values, self.sizes, axis=0)
+
+    def keep(self, mask: np.ndarray) -> Grouping:
+        return Runs(self.total(mask).astype(np.int64))
+
+    def in_order(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    def pieces(self) -> Iterator[Piece]:
+        ends = np.cumsum(self.sizes)
+        first = 0
+        while first < self.count:
+            start = int(ends[first] - self.sizes[first])
+            last = max(first + 1, int(np.searchsorted(ends, start + _PIECE_ROWS, side="right")))
+            stop = int(ends[last - 1])
+            if stop - start <= _LONGEST_RUN:
+                yield slice(start, stop), slice(first, last), Runs(self.sizes[first:last])
+            else:
+                for cut in range(start, stop, _LONGEST_RUN):
+                    size = min(_LONGEST_RUN, stop - cut)
+                    yield slice(cut, cut + size), slice(first, last), Runs(np.array([size]))
+            first = last
+
+
+class Owners(Grouping):
+    """Rows in any order, each with the position of its dataset."""
+
+    def __init__(self, owners: np.ndarray, count: int) -> None:
+        self._owners, self.count = owners, count
+
+    @cached_property
+    def sizes(self) -> np.ndarray:  # type: ignore[override]
+        """The number of rows of each dataset."""
+        return np.bincount(self._owners, minlength=self.count)
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        if values.ndim > 1:
+            return np.stack([self.total(column) for column in values.swapaxes(0, 1)], axis=1)
+        return np.bincount(self._owners, values, self.count).astype(np.float64, copy=False)
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        return values.take(self._owners, axis=0)
+
+    def keep(self, mask: np.ndarray) -> Grouping:
+        return Owners(self._owners[mask], self.count)
+
+    def in_order(self, values: np.ndarray) -> np.ndarray:
+        return values.take(np.argsort(self._owners, kind="stable"), axis=0)
+
+    def pieces(self) -> Iterator[Piece]:
+        # Each piece yields statistics for every dataset, so it must hold more rows than that.
+        length = max(_LONGEST_RUN, 2 * self.count)
+        for start in range(0, len(self._owners), length):
+            rows = slice(start, start + length)
+            yield rows, slice(0, self.count), Owners(self._owners[rows], self.count)

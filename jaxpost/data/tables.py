@@ -1,0 +1,98 @@
+"""Columns and labels out of pandas, polars and pyarrow tables, and dicts of arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxpost.core.messages import unknown
+from jaxpost.data.grouping import Owners
+
+
+class Table:
+    """One way to look up a column, whichever library holds the table."""
+
+    def __init__(self, source: Any) -> None:
+        self._native = isinstance(source, Mapping | pd.DataFrame)
+        if not self._native:
+            import narwhals
+
+            source = narwhals.from_native(source, eager_only=True)
+        self._source = source
+        self.names = list(source if self._native else source.columns)
+
+    def column(self, name: Any) -> Any:
+        """The column of that name, as a pandas Series or an array."""
+        if name not in self.names:
+            raise unknown("column", name, self.names)
+        if self.names.count(name) > 1:
+            raise ValueError(f"The table has more than one column named {name!r}; rename one.")
+        return self._source[name] if self._native else self._source[name].to_numpy()
+
+
+def is_table(data: Any) -> bool:
+    """Whether `data` has named columns."""
+    return isinstance(data, Mapping | pd.DataFrame) or hasattr(data, "schema")
+
+
+def is_names(value: Any) -> bool:
+    """Whether `value` is a list of column names."""
+    return (
+        isinstance(value, list | tuple) and bool(value) and all(isinstance(v, str) for v in value)
+    )
+
+
+def numbers(value: Any, what: str) -> np.ndarray:
+    """`value` as a numeric array with NaN for what is missing. An array is not copied."""
+    if isinstance(value, np.ma.MaskedArray):
+        return numbers(value.data, what) + np.where(value.mask, np.nan, 0.0)
+    array = np.asarray(value)
+    if array.dtype.kind in "fiub":
+        return array
+    if array.dtype.kind == "O":
+        filled = np.where(pd.isna(array), np.nan, array)
+        if not any(isinstance(item, str | bytes) for item in filled.flat):
+            try:
+                return filled.astype(np.float64)
+            except (TypeError, ValueError):
+                pass
+    odd = next((v for v in array.ravel().tolist() if not isinstance(v, int | float | None)), array)
+    raise TypeError(f"{what} must hold real numbers, but holds {odd!r} (type {array.dtype}).")
+
+
+def group_by(keys: Sequence[tuple[Any, Any]]) -> tuple[Owners, pd.Index]:
+    """The rows' datasets and the sorted labels, from (name, column) pairs.
+
+    Rows with a missing label form a dataset of their own, last, so that none is lost.
+    """
+    names = [name for name, _ in keys]
+    codes, levels = zip(*(_factorise(column) for _, column in keys), strict=True)
+    if len(keys) == 1:
+        return Owners(codes[0], len(levels[0])), levels[0].rename(names[0])
+    owners = codes[0]
+    for more, level in zip(codes[1:], levels[1:], strict=True):
+        owners, seen = _factorise(owners * len(level) + more)
+    example = np.empty(len(seen), np.int64)
+    example[owners] = np.arange(len(owners))
+    arrays = [level[code[example]] for code, level in zip(codes, levels, strict=True)]
+    return Owners(owners, len(seen)), pd.MultiIndex.from_arrays(arrays, names=names)
+
+
+def _factorise(column: Any) -> tuple[np.ndarray, pd.Index]:
+    series = pd.Series(column, copy=False)
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind == "i":
+        values = series.to_numpy(np.int64)
+        low, high = int(values.min()), int(values.max())
+        if high - low < 4 * len(values):  # a lookup table is several times quicker than hashing
+            offsets = values - low if low else values
+            present = np.zeros(high - low + 1, bool)
+            present[offsets] = True
+            codes = offsets if present.all() else (np.cumsum(present) - 1).take(offsets)
+            return codes, pd.Index(np.flatnonzero(present) + low)
+    if isinstance(series.dtype, pd.CategoricalDtype) and not series.dtype.ordered:
+        series = series.cat.reorder_categories(series.cat.categories.sort_values())
+    codes, labels = pd.factorize(series, sort=True, use_na_sentinel=False)
+    return codes, pd.Index(np.asarray(labels)) if isinstance(
+        labels, pd.CategoricalIndex
+    ) else labels

@@ -1,0 +1,1 @@
+"""Ways to a posterior. Each gives a `Solution` over a flat axis of datasets."""

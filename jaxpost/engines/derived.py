@@ -1,0 +1,231 @@
+"""The posterior of functions of the parameters, by quasi-Monte Carlo.
+
+Draws are smooth functions of normal scores, so Sobol points can stand in for random ones. The
+scores are widened and reweighted, which reaches far enough into the tails to judge the moments.
+"""
+
+import functools
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpost.batch.chunks import allocate, compiled, padded
+from jaxpost.batch.draws import Sampler, Sources, draw_shapes
+from jaxpost.batch.workers import for_each, in_float64
+from jaxpost.core.functions import call_by_name
+from jaxpost.core.status import Cause, JaxpostWarning, has_numbers
+from jaxpost.core.trees import pytree, static
+from jaxpost.engines.solution import ByName, Solution
+from jaxpost.engines.weighted import WeightedPoints
+from jaxpost_kernels.sobol import TableSource, sobol
+
+Functions = tuple[tuple[str, Callable[..., Any]], ...]
+
+_POINT_COUNTS = (2**13, 2**15, 2**17, 2**19)
+_MOST_SCORES = 2**24
+_GROUP_VALUES = 2**18
+_BLOCKS = 8  # of the Sobol sequence; how much they disagree is the error estimate
+_STANDARD_ERRORS = 2.5
+_WIDEST_SCORE = 8.5
+_SUMMARY_LEVELS = np.array([0.025, 0.5, 0.975])
+
+Statistic = Callable[[WeightedPoints, str, np.ndarray], np.ndarray]
+"""From the points of one quantity, its name and the rows' positions, to (rows, outputs)."""
+
+
+class _Estimate(NamedTuple):
+    values: ByName
+    """(datasets, outputs, ...)."""
+    error: np.ndarray
+
+
+@pytree
+class _Transformed:
+    parent: Sampler
+    functions: Functions = static()
+
+    def draw(self, sources: Sources) -> dict[str, Array]:
+        drawn = self.parent.draw(sources)
+        derived: dict[str, Any] = {}
+        for name, function in self.functions:
+            result = jax.vmap(functools.partial(call_by_name, function), -1, -1)(drawn)
+            derived.update(result if isinstance(result, Mapping) else {name: result})
+        # A comparison would turn the NaN of a dataset without a posterior into False.
+        valid = ~jnp.isnan(next(iter(drawn.values()))).any()
+        return {
+            name: jnp.where(valid, jnp.asarray(v, float), jnp.nan) for name, v in derived.items()
+        }
+
+
+class DerivedSolution(Solution):
+    """Keeps no points: each question is answered with as many as its tolerance needs."""
+
+    method = "quasi-monte-carlo"
+
+    def __init__(self, parent: Solution, functions: Functions, tolerance: float) -> None:
+        self._parent, self._tolerance = parent, tolerance
+        self._sampler = _Transformed(parent.sampler(), functions)
+        self.shapes = draw_shapes(self._sampler)
+        self.causes = parent.causes.copy()
+        self._summary, self.error = self._estimate(_summarise, 5, judge_moments=True)
+        fine = self.causes == Cause.NONE
+        self.causes[fine & (self.error > tolerance)] = Cause.TOLERANCE_MISSED
+        self.causes[fine & np.isnan(self.error)] = Cause.UNDEFINED_QUANTITY
+
+    def moments(self) -> tuple[ByName, ByName]:
+        means, sds = ({n: v[:, k].copy() for n, v in self._summary.items()} for k in (0, 1))
+        return means, sds
+
+    def mode(self) -> ByName:
+        raise ValueError(
+            "A derived quantity has no joint mode. Apply the function to the parameters' mode(), "
+            "or take the median."
+        )
+
+    def quantiles(self, below: np.ndarray, above: np.ndarray) -> ByName:
+        known = np.isclose(below[:, None], _SUMMARY_LEVELS, rtol=1e-12, atol=0)
+        if known.any(axis=1).all():
+            return {name: v[:, 2 + known.argmax(axis=1)] for name, v in self._summary.items()}
+        return self._checked(lambda points, *_: points.quantiles(below), len(below))
+
+    def shortest_interval(self, level: float) -> ByName:
+        return self._checked(lambda points, *_: points.shortest_interval(level), 2)
+
+    def tails(self, name: str, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        by_row = np.moveaxis(x, 1, -1).reshape(-1, x.shape[1])
+        found = self._checked(
+            lambda points, _, rows: points.tails(by_row[rows]), 2 * x.shape[1], only=name
+        )
+        below, above = np.split(found[name], 2, axis=1)
+        return below, above
+
+    def sampler(self) -> Sampler:
+        return self._sampler
+
+    def log_evidence(self) -> np.ndarray:
+        return self._parent.log_evidence()
+
+    def _checked(self, statistic: Statistic, outputs: int, only: str | None = None) -> ByName:
+        values, error = self._estimate(statistic, outputs, only=only)
+        if missed := np.count_nonzero((error > self._tolerance) & (self.causes == Cause.NONE)):
+            message = (
+                f"For {missed:,} datasets this answer misses the tolerance: "
+                f"its error is up to {np.nanmax(error):.2g} posterior sd."
+            )
+            warnings.warn(message, JaxpostWarning, stacklevel=4)
+        return values
+
+    def _estimate(
+        self,
+        statistic: Statistic,
+        outputs: int,
+        only: str | None = None,
+        judge_moments: bool = False,
+    ) -> _Estimate:
+        """Run the cheapest pass on all datasets, and each larger one on those that need it."""
+        count = len(self.causes)
+        shapes = {name: shape for name, shape in self.shapes.items() if only in (None, name)}
+        values = {name: allocate((count, outputs, *shape)) for name, shape in shapes.items()}
+        for array in values.values():
+            array.fill(np.nan)
+        error = np.full(count, np.nan)
+
+        def run(tables: tuple[Array, Array], weights: np.ndarray, group: np.ndarray) -> None:
+            drawn = compiled(_at_points)(jax.tree.map(lambda a: a[group], self._sampler), tables)
+            worst = np.zeros(len(group))
+            for name, shape in shapes.items():
+                size = math.prod(shape)
+                rows = (group[:, None] * size + np.arange(size)).ravel()
+                x = np.asarray(drawn[name]).reshape(len(rows), -1)
+                found, miss = _with_error(
+                    statistic, x, weights, name, rows, judge_moments, bool(only)
+                )
+                values[name][group] = np.moveaxis(found.reshape(len(group), *shape, outputs), -1, 1)
+                worst = np.maximum(worst, miss.reshape(len(group), size).max(axis=1))
+            error[group] = worst
+
+        pending = np.flatnonzero(has_numbers(self.causes))
+        normals, uniforms = self._dimensions
+        for points in _POINT_COUNTS:
+            too_many = points * (normals + uniforms) > _MOST_SCORES and points > _POINT_COUNTS[0]
+            if too_many or not len(pending):
+                break
+            length = max(
+                1, _GROUP_VALUES // (points * max(normals, *map(math.prod, shapes.values())))
+            )
+            groups = [
+                padded(pending[i : i + length], length) for i in range(0, len(pending), length)
+            ]
+            work = functools.partial(run, *_scores(normals, uniforms, points))
+            for_each(work, groups[:1])  # alone, so that it is compiled once
+            for_each(work, groups[1:])
+            pending = pending[error[pending] > self._tolerance]
+        return _Estimate(values, error)
+
+    @functools.cached_property
+    def _dimensions(self) -> tuple[int, int]:
+        def count() -> tuple[int, int]:
+            source = TableSource(jnp.zeros((1, 1)), jnp.zeros((1, 1)))
+            one = jax.tree.map(lambda leaf: leaf[0], self._sampler)
+            jax.eval_shape(lambda sampler: sampler.draw(lambda _: source), one)
+            return source.used["normal"], source.used["uniform"]
+
+        return in_float64(count)
+
+
+def _summarise(points: WeightedPoints, *_: Any) -> np.ndarray:
+    return np.column_stack([points.moments(), points.quantiles(_SUMMARY_LEVELS)])
+
+
+def _with_error(
+    statistic: Statistic,
+    x: np.ndarray,
+    weights: np.ndarray,
+    name: str,
+    rows: np.ndarray,
+    judge_moments: bool,
+    is_probability: bool,
+) -> tuple[np.ndarray, np.ndarray]:
+    """A statistic of each row of points, and its largest error in posterior sds."""
+    undefined = np.isnan(x).any(axis=1)
+    whole = WeightedPoints(x, weights[None])
+    by_block = np.broadcast_to(weights, x.shape).reshape(len(x) * _BLOCKS, -1)
+    blocks = WeightedPoints(x.reshape(by_block.shape), by_block)
+    values = statistic(whole, name, rows)
+    repeats = statistic(blocks, name, rows.repeat(_BLOCKS)).reshape(len(x), _BLOCKS, -1)
+    miss = _STANDARD_ERRORS * repeats.std(axis=1, ddof=1) / math.sqrt(_BLOCKS)
+    if is_probability:
+        unit = np.full(len(x), 0.4)  # the most that one sd moves a normal's tail area
+    else:
+        missing = whole.missing_moments()
+        quarter = np.diff(whole.quantiles(_SUMMARY_LEVELS[::2]))[:, 0] / 4
+        unit = np.where(missing[:, 1] == 0, whole.moments()[:, 1], quarter)
+        if judge_moments:
+            values[:, :2] = np.where(missing == 0, values[:, :2], missing)
+            miss[:, :2][missing != 0] = 0
+    miss[miss <= 1e-14 * np.abs(values)] = 0  # a constant has no sd to measure rounding against
+    error = np.nan_to_num(np.where(miss == 0, 0, miss / unit[:, None]), nan=np.inf).max(axis=1)
+    return np.where(undefined[:, None], np.nan, values), np.where(undefined, np.nan, error)
+
+
+def _scores(normals: int, uniforms: int, count: int) -> tuple[tuple[Array, Array], np.ndarray]:
+    """Tables of widened normal scores and of uniforms, and the weights that undo the widening."""
+    from scipy.special import ndtri
+
+    points = sobol(normals + uniforms, count)
+    stretch = 1 + 2 / normals
+    z = ndtri(points[:normals]) * math.sqrt(stretch)
+    log_weights = (z * z).sum(axis=0) * (1 / stretch - 1) / 2
+    tables = np.clip(z, -_WIDEST_SCORE, _WIDEST_SCORE), points[-max(uniforms, 1) :]
+    return in_float64(lambda: jax.device_put(tables)), np.exp(log_weights - log_weights.max())
+
+
+def _at_points(samplers: Sampler, tables: tuple[Array, Array]) -> dict[str, Array]:
+    source = TableSource(*tables)
+    return jax.vmap(lambda sampler: sampler.draw(lambda _: source))(samplers)

@@ -1,0 +1,188 @@
+"""Closed-form posteriors of the conjugate families."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+
+from jaxpost.batch.chunks import allocate, map_datasets, map_elements
+from jaxpost.batch.draws import Sampler, Sources
+from jaxpost.batch.workers import in_threads
+from jaxpost.core.status import Cause, first_cause, has_numbers
+from jaxpost.core.trees import Static, Tree, pytree, static
+from jaxpost.data.datasets import Reduced
+from jaxpost.distributions.base import Entries, Law, Marginal
+from jaxpost.engines.solution import ByName, Solution
+from jaxpost.families.base import Conjugate, Free
+
+LogLikelihood = Callable[[ByName], np.ndarray]
+"""From one parameter point per dataset to each dataset's log-likelihood there."""
+
+
+class ExactSolution(Solution):
+    """One conjugate law per dataset; all of its numbers are NaN where there is no posterior."""
+
+    method = "exact"
+
+    def __init__(
+        self, family: Conjugate, free: Free, prior: Law, data: Reduced, likelihood: LogLikelihood
+    ) -> None:
+        self._free, self._prior, self._log_likelihood = free, prior, likelihood
+        self.shapes = {name: family.parameters[name].shape for name in free}
+        self._cost = max(1, sum(leaf[0].size for leaf in jax.tree.leaves(data.statistics)) // 4)
+        self._law, self.causes = map_datasets(
+            _update, prior, data.statistics, data.causes, shared=Static(family), cost=self._cost
+        )
+
+    @property
+    def error(self) -> np.ndarray:  # type: ignore[override]
+        """Zero, or NaN where the status is not `OK`."""
+        return np.where(self.causes == Cause.NONE, 0.0, np.nan)
+
+    def moments(self) -> tuple[ByName, ByName]:
+        both = self._each_parameter(_moments)
+        return {n: v[0][:, 0] for n, v in both.items()}, {n: v[1][:, 0] for n, v in both.items()}
+
+    def mode(self) -> ByName:
+        return dict(zip(self._free, map_datasets(_mode, self._law, cost=self._cost), strict=True))
+
+    def quantiles(self, below: np.ndarray, above: np.ndarray) -> ByName:
+        areas = below[:, None], above[:, None]
+        return {name: found[0] for name, found in self._each_parameter(_quantile, *areas).items()}
+
+    def shortest_interval(self, level: float) -> ByName:
+        ends = self._each_parameter(_shortest, np.float64(level))
+        return {name: np.concatenate(found, axis=1) for name, found in ends.items()}
+
+    def tails(self, name: str, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        flat = x.reshape(*x.shape[:2], -1)
+        below, above = allocate(flat.shape), allocate(flat.shape)
+        for entries in self._marginals[name]:
+            for at in entries.positions or [slice(None)]:
+                below[..., at], above[..., at] = _apply(_tails, entries, flat[..., at])
+        return below.reshape(x.shape), above.reshape(x.shape)
+
+    def sampler(self) -> Sampler:
+        return _Composition(self._law, self._free)
+
+    def log_evidence(self) -> np.ndarray:
+        """Likelihood times prior over posterior, at a typical point.
+
+        Unlike a ratio of normalising constants, these three do not cancel at large counts.
+        """
+        if not map_datasets(_is_proper, self._prior, self.causes, cost=self._cost).all():
+            raise ValueError(
+                "The prior is improper, so the evidence is defined only up to an arbitrary "
+                "constant. Use a proper prior from jp.priors."
+            )
+        point, log_ratio = map_datasets(_log_ratio, self._prior, self._law, cost=self._cost)
+        return log_ratio + self._log_likelihood(dict(zip(self._free, point, strict=True)))
+
+    @functools.cached_property
+    def _marginals(self) -> dict[str, Sequence[Entries]]:
+        if isinstance(self._law, Marginal):  # it is its own marginal, with nothing to compile
+            return {self._free[0]: [Entries(self._law)]}
+        found = map_datasets(_marginals, self._law, cost=self._cost)
+        return dict(zip(self._free, found, strict=True))
+
+    def _each_parameter(
+        self, function: Callable[..., Tree], *args: Any
+    ) -> dict[str, list[np.ndarray]]:
+        """`_each_entry` for every parameter, side by side so that their kernels compile at once."""
+        names = list(self._marginals)
+        found = in_threads(lambda name: self._each_entry(name, function, *args), names)
+        return dict(zip(names, found, strict=True))
+
+    def _each_entry(self, name: str, function: Callable[..., Tree], *args: Any) -> list[np.ndarray]:
+        """The outputs of `function` on all elements of a parameter: (datasets, points, ...)."""
+        parts = [(e.positions, _apply(function, e, *args)) for e in self._marginals[name]]
+        positions, outputs = parts[0]
+        leading, shape = outputs[0].shape[:2], self.shapes[name]
+        if positions is not None:
+            outputs = [allocate((*leading, math.prod(shape))) for _ in outputs]
+            for positions, values in parts:
+                for output, value in zip(outputs, values, strict=True):
+                    output[..., np.array(positions)] = value[..., None, :]
+        return [output.reshape(leading + shape) for output in outputs]
+
+
+@pytree
+class _Composition:
+    law: Law
+    names: Free = static()
+
+    def draw(self, sources: Sources) -> dict[str, Array]:
+        return dict(zip(self.names, self.law.draw(sources(0)), strict=True))
+
+
+def _apply(function: Callable[..., Tree], entries: Entries, *args: Any) -> Tree:
+    marginal = jax.tree.map(lambda leaf: leaf.reshape(len(leaf), 1, -1), entries.marginal)
+    family = marginal.standardised() if function in _SHIFTS else None
+    if family is None:
+        return map_elements(function, marginal, *args, cost=marginal.cost)
+    # Solve once for each distinct shape.
+    codes, shapes = pd.factorize(family.shape.ravel(), use_na_sentinel=False)
+    found = map_elements(function, family.standard(shapes[:, None, None]), *args)
+    spread = (v[..., 0].take(codes.reshape(len(family.shape), -1), axis=0).mT for v in found)
+    pairs = zip(spread, _SHIFTS[function], strict=True)
+    return [v * family.scale + family.offset if shifts else v * family.scale for v, shifts in pairs]
+
+
+def _update(family: Static, prior: Law, statistics: Tree, data_cause: Array) -> tuple[Law, Array]:
+    law, cause = family.value.update(prior, statistics)
+    overflowed = ~_all_finite(statistics) | (has_numbers(cause) & ~_all_finite(law))
+    cause = first_cause(
+        (data_cause > 0, data_cause), (overflowed, Cause.OUT_OF_RANGE), (True, cause)
+    )
+    return jax.tree.map(lambda leaf: jnp.where(has_numbers(cause), leaf, jnp.nan), law), cause
+
+
+def _all_finite(tree: Tree) -> Array:
+    return functools.reduce(jnp.logical_and, [jnp.isfinite(a).all() for a in jax.tree.leaves(tree)])
+
+
+def _marginals(_: None, law: Law) -> Tree:
+    return law.marginals()
+
+
+def _mode(_: None, law: Law) -> Tree:
+    return law.mode()
+
+
+def _is_proper(_: None, prior: Law, _cause: Array) -> Array:
+    return prior.is_proper()
+
+
+def _log_ratio(_: None, prior: Law, posterior: Law) -> Tree:
+    point = posterior.centre()
+    return point, prior.log_joint(*point) - posterior.log_joint(*point)
+
+
+def _moments(marginal: Marginal) -> Tree:
+    return marginal.moments()
+
+
+def _quantile(marginal: Marginal, below: Array, above: Array) -> Tree:
+    return (marginal.quantile(below, above),)
+
+
+def _shortest(marginal: Marginal, level: Array) -> Tree:
+    return marginal.shortest_interval(level)
+
+
+def _tails(marginal: Marginal, x: Array) -> Tree:
+    return marginal.tails(x)
+
+
+_SHIFTS: dict[Any, tuple[bool, ...]] = {
+    _moments: (True, False),
+    _quantile: (True,),
+    _shortest: (True, True),
+}
+"""For the questions that scale with a marginal: whether each output moves with its offset too."""

@@ -1,0 +1,1 @@
+"""Expected Fisher information. Sums, quadrature and sampling only supply nodes and weights."""

@@ -1,0 +1,166 @@
+"""A model with its known inputs: the experiment whose information is wanted."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpost.batch.chunks import map_datasets
+from jaxpost.batch.workers import in_float64
+from jaxpost.core.model import Model, Values, bind
+from jaxpost.core.space import Space
+from jaxpost.core.status import Cause
+from jaxpost.core.trees import Static, Tree, put, pytree, static, take
+from jaxpost.data.grouping import padded_length
+from jaxpost.data.reading import value_ndim
+from jaxpost.data.tables import numbers
+from jaxpost.information.expected import Tally, pooled, tally_row, underlying
+from jaxpost.information.integrate import Route, nodes_of, route_of
+from jaxpost.information.site import Site
+
+MOST_COORDINATES = 500
+_BLOCK_VALUES = 2**19  # scores held at once for one point
+_HURRIED_WORK = 2**14  # below this, compiling takes far longer than running
+
+
+@pytree
+class Design:
+    """Distinct rows of inputs, in blocks, and how often each occurs."""
+
+    model: Model = static()
+    space: Space = static()
+    """The parameters that are not fixed."""
+    route: Route = static()
+    cost: int = static()
+    """The working memory of one point, which sizes the chunks."""
+    rows: dict[str, Any]
+    """Each is (blocks, rows, *its own shape)."""
+    weights: Any
+
+    @staticmethod
+    def of(
+        model: Model, keywords: Values, inputs: Values | None, at: Values | None = None
+    ) -> "Design":
+        """Bind a call's keywords. Each is one value, or an array whose first axis is rows."""
+        model, known = bind(model, keywords, inputs)
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(known)):
+            raise TypeError(
+                "Inputs must be concrete arrays: bind them outside of jit, vmap or grad."
+            )
+        columns = {name: _as_rows(model, name, value) for name, value in known.items()}
+        shapes = {name: column.shape[1:] for name, column in columns.items()}
+        for name, value in (at or {}).items():
+            if name in model.parameters and (ndim := value_ndim(model, name)):
+                shapes.setdefault(name, np.shape(value)[-ndim:])
+        model = model.sized(shapes)
+        for name, column in columns.items():
+            model.check_values(name, column)
+        space = Space.of(model, model.parameters.keys() - known.keys())
+        if space.size > MOST_COORDINATES:
+            raise ValueError(
+                f"{space.size} coordinates are more than the {MOST_COORDINATES} allowed."
+            )
+        return Design._in_blocks(model, space, *_distinct(columns))
+
+    @staticmethod
+    def _in_blocks(
+        model: Model, space: Space, rows: dict[str, np.ndarray], weights: np.ndarray
+    ) -> "Design":
+        """Cut checked rows into blocks; rows of no weight fill the last."""
+        shapes = tuple((name, column.shape[1:]) for name, column in rows.items())
+        route, nodes = _traced_route(model, space, shapes) if space.size else (Route.SUM, 1)
+        per_row = (nodes + space.size) * (space.size + 1)
+        length = min(int(padded_length(np.array(len(weights)))), max(1, _BLOCK_VALUES // per_row))
+        index = np.arange(-(-len(weights) // length) * length).reshape(-1, length)
+        blocks = {name: column.take(index, axis=0, mode="clip") for name, column in rows.items()}
+        weights = np.where(index < len(weights), weights.take(index, mode="clip"), 0.0)
+        return Design(model, space, route, max(1, length * per_row // 16), blocks, weights)
+
+    def site(self, theta: Array, over: Sequence[str]) -> Site:
+        """The site at a point of the whole space, differentiated in the parameters `over`."""
+        return Site.of(self.model, self.space.unpack(theta), over)
+
+    def tally(self, theta: Array, over: Sequence[str], *, thorough: bool) -> Tally:
+        """The information about the parameters `over`, summed over the rows. Traceable."""
+        return self.fold(self.site(theta, over), lambda s: tally_row(s, thorough=thorough), pooled)
+
+    def fold(
+        self, site: Site, of_row: Callable[[Site], Tree], pool: Callable[[Tree, Array], Tree]
+    ) -> Tree:
+        """Pool `of_row` over the rows with their weights, a block at a time. Traceable."""
+
+        def block(part: tuple[dict[str, Array], Array]) -> Tree:
+            def row(known: dict[str, Array], _weight: Array) -> Tree:
+                return of_row(dataclasses.replace(site, known={**site.known, **known}))
+
+            return pool(jax.vmap(row)(*part), part[1])
+
+        if len(self.weights) == 1:
+            return block(take((self.rows, self.weights), 0))
+        return pool(jax.lax.map(block, (self.rows, self.weights)), jnp.ones(len(self.weights)))
+
+
+def in_two_passes(
+    function: Callable[..., Tree], subject: Tree, points: np.ndarray, cost: int
+) -> Tree:
+    """`function((subject, thorough), point)` quickly for all points, then thoroughly for the rest.
+
+    Its last output is the `Cause`. If every point settles, the thorough pass is never compiled.
+    """
+    few = len(points) * cost <= _HURRIED_WORK
+    run = functools.partial(map_datasets, function, hurried=few)
+    found = run(points, shared=(subject, Static(False)), cost=cost)
+    again = np.flatnonzero(found[-1] == Cause.UNSETTLED_INTEGRAL)
+    if len(again):
+        put(found, again, run(points[again], shared=(subject, Static(True)), cost=16 * cost))
+    return found
+
+
+def _as_rows(model: Model, name: str, value: Any) -> np.ndarray:
+    if isinstance(value, str):
+        raise TypeError(f"{name}={value!r}: there is no table here, so give the values themselves.")
+    array, own_ndim = numbers(value, name).astype(np.float64), value_ndim(model, name)
+    if own_ndim is None:
+        return np.atleast_1d(array)
+    if array.ndim not in (own_ndim, own_ndim + 1):
+        raise ValueError(
+            f"{name} must be one value or an array of rows, not of shape {array.shape}."
+        )
+    return array if array.ndim > own_ndim else array[None]
+
+
+def _distinct(columns: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    lengths = {name: len(column) for name, column in columns.items()}
+    count = max(lengths.values(), default=1)
+    if not count or set(lengths.values()) - {1, count}:
+        raise ValueError(f"The inputs must have the same, positive number of rows: {lengths}.")
+    if count == 1:
+        return columns, np.ones(1)
+    spread = {n: np.broadcast_to(c, (count, *c.shape[1:])) for n, c in columns.items()}
+    joined = np.column_stack([column.reshape(count, -1) for column in spread.values()])
+    _, first, repeats = np.unique(joined, axis=0, return_index=True, return_counts=True)
+    return {name: column[first] for name, column in spread.items()}, repeats.astype(np.float64)
+
+
+@functools.lru_cache(maxsize=256)
+def _traced_route(
+    model: Model, space: Space, shapes: tuple[tuple[str, tuple[int, ...]], ...]
+) -> tuple[Route, int]:
+    found = []
+
+    def look(theta: Array, known: dict[str, Array]) -> None:
+        values = {**known, **space.unpack(theta)}
+        site, cells = underlying(Site.of(model, values, space.names))
+        found.append((route_of(site), nodes_of(site) * (len(cells.kept) if cells else 1)))
+
+    def blank(shape: tuple[int, ...]) -> Any:
+        return jax.ShapeDtypeStruct(shape, jnp.float64)
+
+    known = {name: blank(shape) for name, shape in shapes}
+    in_float64(lambda: jax.eval_shape(look, blank(space.basis.shape[:1]), known))
+    return found[0]

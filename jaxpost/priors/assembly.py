@@ -1,0 +1,111 @@
+"""From anything that `prior=` accepts to a density for a model."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from jax import Array
+
+from jaxpost.batch.workers import in_float64
+from jaxpost.core.functions import check_arguments
+from jaxpost.core.model import Model, Values, check_model
+from jaxpost.core.space import Space
+from jaxpost.distributions.normal import NormalInverseGamma
+from jaxpost.information.design import Design
+from jaxpost.priors import named, objective
+from jaxpost.priors.conjugate import ConjugatePrior
+from jaxpost.priors.densities import Density, Formula, OfLaw, Product
+from jaxpost.priors.invariant import Power, Tilt
+from jaxpost.priors.objective import Names
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A model with the known values of a call. Only the priors that need inputs ask for them."""
+
+    model: Model
+    known: Values
+
+    @functools.cached_property
+    def design(self) -> Design:
+        """The experiment, for the priors that come from its information."""
+        return Design.of(self.model, self.known, None)
+
+    @functools.cached_property
+    def uncensored(self) -> "Setting":
+        """The setting without censoring, or the inputs that only it needs."""
+        model = self.model.uncensored()
+        unused = self.model.inputs.keys() - model.inputs.keys()
+        return Setting(model, {name: v for name, v in self.known.items() if name not in unused})
+
+    @functools.cached_property
+    def space(self) -> Space:
+        """The free parameters."""
+        check_model(self.model)
+        declared = Space.of(self.model, self.model.parameters.keys() - self.known.keys())
+        expected = self.model.parameters.keys() | self.model.inputs.keys()
+        is_sized = all(0 not in domain.shape for _, domain in declared.items)
+        plain = is_sized and declared.names and self.known.keys() <= expected
+        return declared if plain else self.uncensored.design.space
+
+
+def assemble(setting: Setting, prior: Any, over: Names | None = None) -> Density:
+    """The density of a prior on the parameters `over`, or on all that are free."""
+    space = setting.space
+    over = over or space.names
+    prior = named.checked(prior, over)
+    if isinstance(prior, Mapping):
+        return Product(space, tuple(assemble(setting, part, (n,)) for n, part in prior.items()))
+    if isinstance(prior, str):
+        return _by_name(setting, prior, over)
+    if isinstance(prior, ConjugatePrior):
+        return _of_law(space, prior, over)
+    if isinstance(prior, Tilt | Power):
+        return Formula(space, _OnEach(prior, over))
+    if not callable(prior):
+        raise TypeError(
+            f"A prior is a name, an object from jp.priors, a function or a dict, not {prior!r}."
+        )
+    check_arguments(prior, space.names)
+    return Formula(space, prior)
+
+
+def _by_name(setting: Setting, name: str, over: Names) -> Density:
+    if name == "flat":
+        return Formula(setting.space)
+    if name == "independence":
+        return objective.default_rule(setting.uncensored.design, over)
+    if name == "jeffreys":
+        return objective.jeffreys_rule(setting.design, [over])
+    return objective.reference_rule(setting.design, [(each,) for each in over])
+
+
+def _of_law(space: Space, prior: ConjugatePrior, over: Names) -> Density:
+    if prior.batch_shape:
+        raise ValueError(f"{prior} has arrays of hyperparameters, which only `fit` can use.")
+    law, domains = prior.law(), dict(space.items)
+    shapes = in_float64(lambda: [value.shape for value in law.centre()])
+    elementwise = shapes == [()] and len(over) == 1
+    if not elementwise and shapes != [domains[name].shape for name in over]:
+        raise ValueError(
+            f"{prior} does not fit the parameters {', '.join(over)}. "
+            "Give a dict with a prior for each."
+        )
+    if isinstance(law, NormalInverseGamma) and over[1] != "variance":
+        if over[1] != "sigma":
+            raise ValueError(f"{prior} needs a second parameter named sigma or variance.")
+        law = dataclasses.replace(
+            law, spread=dataclasses.replace(law.spread, power=law.spread.power / 2)
+        )
+    return OfLaw(space, over, elementwise, bool(in_float64(law.is_proper)), law)
+
+
+@dataclass(frozen=True)
+class _OnEach:
+    prior: Tilt | Power
+    names: Names
+
+    def __call__(self, **values: Array) -> Any:
+        return sum(self.prior.log_density(values[name]).sum() for name in self.names)

@@ -1,0 +1,192 @@
+"""The priors that come from Fisher information: Jeffreys', the default, and the reference prior.
+
+Each is a sum of terms ½ log(det J[upper] / det J[lower]), over blocks of coordinates. A term may
+hold some parameters at an anchor, which drops the factors that depend on those alone.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpost.core.space import Space
+from jaxpost.core.status import Cause, first_cause
+from jaxpost.core.trees import Static, pytree, static
+from jaxpost.information import symmetry
+from jaxpost.information.design import Design, in_two_passes
+from jaxpost.information.expected import log_det
+from jaxpost.information.integrate import Route
+from jaxpost.priors.densities import Density, Formula
+from jaxpost.priors.table import tabulate
+
+Names = tuple[str, ...]
+
+_PROBES = 8
+_REACHES = (1.0, 0.1, 0.01, 0.001)  # covariates in large units need coefficients near 0
+
+
+class Terms(NamedTuple):
+    """Masks with a leading axis of terms."""
+
+    upper: Any
+    lower: Any
+    held: Any
+    """Over the elements of a point; the others are over coordinates."""
+
+
+@pytree
+class Objective(Density):
+    """A prior on the parameters `over`, which may depend on the others too."""
+
+    design: Design
+    terms: Terms
+    anchor: Any
+    over: Names = static()
+    gram: str | None = static(default=None)
+    """The field of `Fits` that holds Σ m mᵀ, whose determinant goes beside J[upper]'s."""
+
+    @property
+    def space(self) -> Space:  # type: ignore[override]
+        """All the free parameters."""
+        return self.design.space
+
+    @property
+    def cost(self) -> int:
+        return self.design.cost * len(self.terms.upper)
+
+    def evaluate(self, theta: Array, *, thorough: bool) -> tuple[Array, Array]:
+        values, _, cause = self.each_term(theta, thorough=thorough)
+        return values.sum(), cause
+
+    def each_term(self, theta: Array, *, thorough: bool) -> tuple[Array, Array, Array]:
+        """The terms, the information's relative error, and a `Cause`."""
+
+        def term(masks: Terms) -> tuple[Array, Array, Array]:
+            point = jnp.where(masks.held, self.anchor, theta)
+            tally = self.design.tally(point, self.over, thorough=thorough)
+            value = log_det(tally.matrix, masks.upper) - log_det(tally.matrix, masks.lower)
+            if self.gram is not None:
+                gram = getattr(symmetry.fits(self.design, point, self.over), self.gram)
+                value += log_det(gram, masks.lower)
+            verdict = tally.verdict(self.design.route)
+            cause = first_cause((verdict > 0, verdict), (jnp.isnan(value), Cause.UNIDENTIFIED))
+            return value / 2, tally.error(self.design.route is Route.SAMPLED), cause
+
+        values, errors, causes = jax.vmap(term)(self.terms)
+        return values, errors.max(), first_cause(*((cause > 0, cause) for cause in causes))
+
+    def tabulated(self) -> Density:
+        space = self.space
+        if space != space.continuous or self.design.route in (Route.SAMPLED, Route.GRID):
+            return self
+        linear = self.terms.held.all(axis=0)[space.leading_elements]
+        linear[space.mask(self.over)] |= symmetry.find_symmetry(self.design, self.over).affine
+        return tabulate(self, linear, rows=self.design.weights.size)
+
+
+def jeffreys_rule(design: Design, blocks: Sequence[Names]) -> Density:
+    """The product over blocks of sqrt(det J), each with the other parameters held fixed."""
+    over = _continuous(design, blocks)
+    if not over:
+        return Formula(design.space)
+    inner = Space.of(design.model, over)
+    upper = np.array([inner.mask(block) for block in blocks])
+    return _dropping_factors(_objective(design, over, upper, np.zeros_like(upper)), blocks)
+
+
+def default_rule(design: Design, block: Names) -> Density:
+    """sqrt(det J · det Σ m mᵀ / det J_bb), where b is the location block."""
+    over = _continuous(design, [block])
+    found = symmetry.find_symmetry(design, over) if over else None
+    if found is None or not found.block.any():
+        return jeffreys_rule(design, [block])
+    density = _objective(design, over, np.ones_like(found.block)[None], found.block[None])
+    gram = "shift_gram" if found.shifts.any() else "rescale_gram"
+    return _dropping_factors(dataclasses.replace(density, gram=gram), [block])
+
+
+def reference_rule(design: Design, groups: Sequence[Names]) -> Density:
+    """Berger and Bernardo's prior, for groups in order of decreasing interest.
+
+    Let h_j be the information on group j that is left once the later groups are estimated too.
+    If each det h_j is a function of group j times one of the rest, the prior is the product of the
+    first factors' roots (Datta and Ghosh 1996), on any nested rectangles. Otherwise it is refused.
+    """
+    over = _continuous(design, groups)
+    groups = [group for group in groups if set(group) & set(over)]
+    if len(groups) <= 1:
+        return jeffreys_rule(design, groups)
+    inner = Space.of(design.model, over)
+    later = np.array([inner.mask(n for g in groups[j:] for n in g) for j in range(len(groups) + 1)])
+    density = _dropping_factors(_objective(design, over, later[:-1], later[1:]), groups)
+    for group, held in zip(groups, density.terms.held, strict=True):
+        entangled = [
+            n for n in over if n not in group and not held[design.space.element_mask([n])].all()
+        ]
+        if entangled:
+            raise ValueError(
+                f"The reference prior of {design.model.name} cannot be computed for this order: "
+                f"the information on {', '.join(group)} does not factor apart from "
+                f"{', '.join(entangled)}, so the prior depends on a limit of compact sets. "
+                "Try another order, one group (Jeffreys' rule), or 'independence'."
+            )
+    return density
+
+
+def _continuous(design: Design, blocks: Sequence[Names]) -> Names:
+    return Space.of(design.model, (name for block in blocks for name in block)).continuous.names
+
+
+def _objective(design: Design, over: Names, upper: np.ndarray, lower: np.ndarray) -> Objective:
+    anchor = np.zeros(len(design.space.basis))
+    return Objective(
+        design, Terms(upper, lower, np.zeros((len(upper), len(anchor)), bool)), anchor, over
+    )
+
+
+def _dropping_factors(density: Objective, blocks: Sequence[Names]) -> Objective:
+    """Hold each parameter from which a term separates: where its mixed differences vanish."""
+    space = density.space
+    own = [tuple(n for n in block if n in density.over) for block in blocks]
+    if all(len(block) == len(space.names) for block in own):
+        return density
+    first = _regular_points(density)
+    second, held = np.roll(first, 1, axis=0), density.terms.held.copy()
+    for j, block in enumerate(own):
+        for other in (name for name in space.names if name not in block):
+            moves = [(), block, (other,), (*block, other)]
+            corners = np.concatenate(
+                [np.where(space.element_mask(m), second, first) for m in moves]
+            )
+            values, errors, causes = (
+                a.reshape(4, len(first), -1) for a in _terms_at(density, corners)
+            )
+            usable = (causes[..., 0] == Cause.NONE).all(axis=0)
+            mixed = np.array([1, -1, -1, 1]) @ values[:, usable, j]
+            if usable.sum() >= 2 and (abs(mixed) < 1e-7 + 4 * errors[:, usable].max()).all():
+                held[j] |= space.element_mask([other])
+    return dataclasses.replace(density, terms=density.terms._replace(held=held), anchor=first[0])
+
+
+def _regular_points(density: Objective) -> np.ndarray:
+    for reach in _REACHES:
+        points = symmetry.probe_points(density.space, 2 * _PROBES, reach=reach)
+        causes = _terms_at(density, points)[-1]
+        if np.count_nonzero(causes == Cause.NONE) >= _PROBES // 2:
+            return points[causes == Cause.NONE][:_PROBES]
+    raise ValueError(
+        f"This prior needs points where {density.design.model.name} has Fisher information, and "
+        f"none was found. {Cause(causes.max()).explanation}"
+    )
+
+
+def _terms_at(density: Objective, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    return in_two_passes(_each_term, density, points, density.cost)
+
+
+def _each_term(shared: tuple[Objective, Static], theta: Array) -> tuple[Array, Array, Array]:
+    return shared[0].each_term(theta, thorough=shared[1].value)

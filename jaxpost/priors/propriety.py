@@ -1,0 +1,134 @@
+"""Whether a prior has finite mass, by probing its far tails and integrating what lies between."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from jaxpost.core.space import Space
+from jaxpost.information.fixed import listed
+from jaxpost.priors.densities import Density
+from jaxpost.priors.table import constrained, real_coordinates
+from jaxpost_kernels.sobol import sobol
+
+_RAY = np.arange(2.0, 34.0, 2.0)
+_SLICES = 4
+_GRID_NODES = {1: 1025, 2: 193}
+_SOBOL_POINTS = 2**16
+_MOST_COORDINATES = 12
+_MOST_SETTINGS = 64  # of the discrete parameters
+
+
+@dataclass(frozen=True)
+class Propriety:
+    """The verdict on a prior's total mass."""
+
+    verdict: Literal["proper", "improper", "undetermined"]
+    reason: str
+    log_normaliser: float = np.nan
+    """log ∫ exp(log_prob): inf for an improper prior, and NaN if undetermined."""
+    error: float = np.nan
+    """The estimated error of `log_normaliser`."""
+
+
+def probe(density: Density) -> Propriety:
+    """Probe a density over its whole space."""
+    space, inner = density.space, density.space.continuous
+    settings = _settings(space)
+    if settings is None or inner.size > _MOST_COORDINATES:
+        return Propriety(
+            "undetermined", "there are too many dimensions or values to integrate over"
+        )
+    is_real = real_coordinates(inner)
+
+    def heights(at: np.ndarray) -> np.ndarray:
+        """The log-density of coordinates in which power tails are exponential."""
+        flat = at.reshape(at.size // max(inner.size, 1) or 1, inner.size)
+        values, jacobian = {}, np.zeros(len(flat))
+        if inner.size:
+            points, jacobian = constrained(inner, np.where(is_real, np.sinh(flat), flat))
+            values = inner.unpack(points)
+        jacobian += np.log(np.cosh(flat[:, is_real])).sum(axis=1)
+        each = [
+            density.at_points(space.pack({**values, **s}, np).reshape(len(flat), -1))[0]
+            for s in settings
+        ]
+        return (np.logaddexp.reduce(each) + jacobian).reshape(at.shape[:-1])
+
+    with np.errstate(all="ignore"):
+        if not inner.size:
+            return Propriety(
+                "proper", "it is on a finite set", float(heights(np.empty((1, 0)))[0]), 0.0
+            )
+        starts = np.random.default_rng(0).uniform(-1, 1, (_SLICES, 1, inner.size))
+        for k, name in enumerate(inner.coordinate_names):
+            for side, end in ((1, "upper"), (-1, "lower")):
+                rays = np.where(np.arange(inner.size) == k, side * _RAY[:, None], starts)
+                if all(map(_fails_to_fall, heights(rays))):
+                    reason = f"its mass does not fall off towards the {end} end of {name}"
+                    return Propriety("improper", reason, np.inf, 0.0)
+        nodes, log_weights, halves = _nodes(inner.size)
+        return _integral(heights(nodes) + log_weights, halves, nodes)
+
+
+def _settings(space: Space) -> list[dict[str, np.ndarray]] | None:
+    """Every combination of the discrete parameters' values, if they are few."""
+    settings: list[dict[str, np.ndarray]] = [{}]
+    for name, domain in space.items:
+        if domain.discrete:
+            values = listed(domain)
+            if values is None or (len(values) * len(settings) > _MOST_SETTINGS and space.size):
+                return None
+            settings = [{**s, name: value} for s in settings for value in values]
+    return settings
+
+
+def _fails_to_fall(heights: np.ndarray) -> bool:
+    """Whether a ray is level or rising, along a straight line, as far out as it can be computed."""
+    last = np.argmax(np.append(np.isnan(heights), True))
+    steps = np.diff(heights[:last][-4:])
+    if len(steps) < 3 or not np.isfinite(steps).all():
+        return False
+    return bool((steps > -1e-3).all() and steps[-1] > steps[-2] - 1e-2)
+
+
+def _nodes(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Nodes, log-weights, and the factors that turn them into a rule with fewer nodes."""
+    if size in _GRID_NODES:
+        count, reach = _GRID_NODES[size], 36.0
+        index = np.indices((count,) * size).reshape(size, -1).T
+        step = 2 * np.arcsinh(reach) / (count - 1)
+        t = step * (index - count // 2)
+        return (
+            np.sinh(t),
+            np.log(np.cosh(t) * step).sum(axis=1),
+            2.0**size * (index % 2 == 0).all(1),
+        )
+    u, width = sobol(size, _SOBOL_POINTS).T, 2.0
+    log_weights = -np.log(u * (1 - u) / width).sum(axis=1) - np.log(len(u))
+    return width * np.log(u / (1 - u)), log_weights, 2.0 * (np.arange(len(u)) < len(u) // 2)
+
+
+def _integral(logs: np.ndarray, halves: np.ndarray, nodes: np.ndarray) -> Propriety:
+    known, radius = ~np.isnan(logs), abs(nodes).max(axis=1)
+    if not np.isfinite(logs).any() or np.isposinf(logs).any():
+        return Propriety("undetermined", "it could not be evaluated")
+    top = logs[known].max()
+    weights = np.where(known, np.exp(logs - top), 0.0)
+    total = weights.sum()
+    # Mass near where the probe ends, or where the density gives out, hints at more beyond.
+    rim = weights[radius > 0.7 * radius[known].max()].sum()
+    if not known.all():
+        from scipy.spatial import KDTree
+
+        nearest = KDTree(nodes[known]).query(nodes[~known])[1]
+        rim += 30 * weights[known][np.unique(nearest)].sum()
+    error = (abs(weights @ halves - total) + rim) / total
+    if error > 0.02:
+        return Propriety("undetermined", "its integral did not settle within the range probed")
+    return Propriety(
+        "proper",
+        "its tails fall off, and it was integrated",
+        float(top + np.log(total)),
+        float(error),
+    )

@@ -1,0 +1,191 @@
+"""Making a costly prior cheap to evaluate again and again.
+
+In unbounded coordinates the log-prior is linear along location and scale directions. The one or
+two that remain are interpolated, piece by piece. Each piece is checked against the direct
+computation, which also takes over wherever a piece fails or the table ends.
+"""
+
+import itertools
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpy.polynomial import chebyshev
+
+from jaxpost.batch.chunks import map_datasets
+from jaxpost.core.domains import real
+from jaxpost.core.space import Space
+from jaxpost.core.status import Cause
+from jaxpost.core.trees import Static, pytree, static
+from jaxpost.priors.densities import Density
+from jaxpost_kernels.lanes import any_lane
+from jaxpost_kernels.polynomial import polynomial
+
+TOLERANCE = 1e-6
+"""On the log-prior."""
+
+_NODES = 12
+_LAYOUTS = {0: (1, 1.0), 1: (32, 1.0), 2: (8, 2.0)}  # by dimension: pieces a side, and their width
+_CHECKS = 3  # fresh points in each piece
+_MOST_INTEGRALS = 400_000
+_LINE_PROBES, _LINE_REACH = 8, 3.0
+
+
+@pytree
+class Table(Density):
+    """slopes · free + a piecewise polynomial in the coordinates `curved`."""
+
+    direct: Density
+    slopes: Any
+    coefficients: Any
+    """(*powers, pieces): NaN for a piece that failed its check."""
+    curved: tuple[int, ...] = static()
+
+    @property
+    def space(self) -> Space:  # type: ignore[override]
+        """That of the direct density."""
+        return self.direct.space
+
+    @property
+    def cost(self) -> int:
+        return self.direct.cost
+
+    def evaluate(self, theta: Array, *, thorough: bool) -> tuple[Array, Array]:
+        value, cause = self.interpolate(theta), jnp.int8(Cause.NONE.value)
+        if not self.curved:
+            return value, cause
+        lacking = jnp.isnan(value) & self.space.contains(theta)
+
+        def compute() -> tuple[Array, Array]:
+            # At NaN, the lanes that have their value give up at once.
+            exact, why = self.direct.evaluate(jnp.where(lacking, theta, jnp.nan), thorough=thorough)
+            return jnp.where(lacking, exact, value), jnp.where(lacking, why, cause)
+
+        return lax.cond(any_lane(lacking), compute, lambda: (value, cause))
+
+    def at_points(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values = map_datasets(
+            _interpolate, points, shared=self, cost=_NODES ** len(self.curved) / 8
+        )
+        causes, lacking = np.zeros(len(points), np.int8), ~np.isfinite(values)
+        if lacking.any():
+            values[lacking], causes[lacking] = self.direct.at_points(points[lacking])
+        return values, causes
+
+    def interpolate(self, theta: Array) -> Array:
+        """The log-prior, or NaN where the table does not hold it."""
+        pieces, width = _LAYOUTS[len(self.curved)]
+        free = self.space.unconstrain(theta)
+        place = squeezed(self.space, free)[np.array(self.curved, int)] / width + pieces / 2
+        cell = jnp.clip(jnp.floor(place), 0, pieces - 1)
+        flat = (cell * pieces ** np.arange(len(self.curved))[::-1]).sum().astype(int)
+        value = jnp.asarray(self.coefficients)[..., flat]
+        for local in 2 * (place - cell) - 1:
+            value = polynomial(list(value), local)
+        inside = ((place >= 0) & (place <= pieces)).all() & self.space.contains(theta)
+        return jnp.where(inside, value + (self.slopes * free).sum(), jnp.nan)
+
+
+def tabulate(density: Density, candidates: np.ndarray, rows: int) -> Density:
+    """The density as a `Table`, or itself if too many coordinates are curved.
+
+    `candidates` marks the coordinates in which the model's structure suggests that it is linear.
+    """
+    space, random = density.space, np.random.default_rng(0)
+    if np.count_nonzero(~candidates) > max(_LAYOUTS):
+        return density
+    slopes = np.zeros(space.size)
+    slopes[candidates] = _slopes(density, np.flatnonzero(candidates), random)
+    linear = candidates & ~np.isnan(slopes)
+    slopes, curved = np.where(linear, slopes, 0.0), np.flatnonzero(~linear)
+    if len(curved) not in _LAYOUTS:
+        return density
+    size, (pieces, width) = len(curved), _LAYOUTS[len(curved)]
+    if rows * (pieces * _NODES) ** size > _MOST_INTEGRALS:
+        return density
+
+    def lattice(axis: Any) -> np.ndarray:
+        return np.array(list(itertools.product(axis, repeat=size)), float)
+
+    def sample(
+        cells: np.ndarray, local: np.ndarray, *, wander: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Points (cells, nodes, elements), and the log-prior there. The linear coordinates
+        are 0, unless they wander.
+        """
+        place = (cells[:, None] + (local + 1) / 2 - pieces / 2) * width
+        at = random.uniform(-_LINE_REACH, _LINE_REACH, (*place.shape[:2], space.size)) * wander
+        at[..., curved] = place
+        free = np.where(real_coordinates(space) & ~linear, np.sinh(at), at)
+        return _at_free(density, free)
+
+    cells, nodes = lattice(range(pieces)), chebyshev.chebpts1(_NODES)
+    # Hopeless regions are the slowest to integrate, so first see which pieces can be had at all.
+    hopeful = np.isfinite(sample(cells, lattice([-1, 1]), wander=False)[1]).all(axis=1)
+    if not hopeful.any():
+        return density
+    fitted = sample(cells[hopeful], lattice(nodes), wander=False)[1].reshape(-1, *(_NODES,) * size)
+    to_powers = np.linalg.inv(np.vander(nodes, increasing=True))
+    for axis in range(1, size + 1):
+        fitted = (fitted.swapaxes(axis, -1) @ to_powers.T).swapaxes(axis, -1)
+    coefficients = np.full((*(_NODES,) * size, len(cells)), np.nan)
+    coefficients[..., hopeful] = np.moveaxis(fitted, 0, -1)
+    table = Table(density, slopes, coefficients, tuple(curved.tolist()))
+
+    # The error of a Chebyshev fit peaks at the ends, so the checks include those.
+    local = np.vstack(
+        [0.999 * lattice([-1, 1]), random.uniform(-1, 1, (_CHECKS if size else 32, size))]
+    )
+    points, exact = sample(cells[hopeful], local, wander=True)
+    miss = map_datasets(_interpolate, points.reshape(exact.size, -1), shared=table) - exact.ravel()
+    passed = (abs(miss) < TOLERANCE / 2).reshape(len(points), -1).all(axis=1)
+    coefficients[..., np.flatnonzero(hopeful)[~passed]] = np.nan
+    return table if passed.any() else density
+
+
+def real_coordinates(space: Space) -> np.ndarray:
+    """The coordinates whose unbounded form is the value itself, and not a log or a logit."""
+    return space.mask(n for n, domain in space.items if getattr(domain, "element", domain) == real)
+
+
+def squeezed(space: Space, free: Array) -> Array:
+    """Unbounded coordinates with the real ones on a logarithmic scale too."""
+    return jnp.where(real_coordinates(space), jnp.arcsinh(free), free)
+
+
+def constrained(space: Space, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Points and log-Jacobians for (points, coordinates), on the host."""
+    return map_datasets(_constrain, free, shared=Static(space), cost=space.size)
+
+
+def _slopes(density: Density, coordinates: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """The slope along each coordinate, or NaN if it is not the same everywhere that was tried."""
+    if not len(coordinates):
+        return np.empty(0)
+    size = density.space.size
+    starts = random.uniform(-1, 1, (_LINE_PROBES, 1, 1, size))
+    steps = _LINE_REACH * np.array([-1, 0.3, 1])
+    _, values = _at_free(density, starts + np.eye(size)[coordinates, None] * steps[:, None])
+    slopes = np.diff(values) / np.diff(steps)
+    slopes = slopes[np.isfinite(slopes).all(axis=(1, 2))]
+    if len(slopes) < _LINE_PROBES // 2:
+        return np.full(len(coordinates), np.nan)
+    # True slopes are small rationals. Rounding to them keeps the line exact however far it runs.
+    rounded = np.round(12 * slopes[0, :, 0]) / 12
+    straight = (abs(slopes - rounded[:, None]) < TOLERANCE / 10).all(axis=(0, 2))
+    return np.where(straight, rounded, np.nan)
+
+
+def _at_free(density: Density, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    points, _ = constrained(density.space, free.reshape(-1, free.shape[-1]))
+    values, _ = density.at_points(points)
+    return points.reshape(*free.shape[:-1], -1), values.reshape(free.shape[:-1])
+
+
+def _constrain(space: Static, free: Array) -> tuple[Array, Array]:
+    return space.value.constrain(free), space.value.log_jacobian(free)
+
+
+def _interpolate(table: Table, theta: Array) -> Array:
+    return table.interpolate(theta)

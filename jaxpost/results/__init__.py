@@ -1,0 +1,1 @@
+"""The one result type, and the labels and tables at its edge."""

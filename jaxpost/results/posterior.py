@@ -1,0 +1,307 @@
+"""The result of every fit."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from jaxpost.batch.draws import map_draws
+from jaxpost.core.functions import check_arguments
+from jaxpost.core.messages import unknown
+from jaxpost.core.model import OUTCOME, Model, Values
+from jaxpost.core.space import element_names
+from jaxpost.core.status import Cause, statuses, tally, warn_of
+from jaxpost.data.tables import numbers
+from jaxpost.engines.derived import DerivedSolution
+from jaxpost.engines.solution import ByName, Solution
+from jaxpost.priors.named import describe
+from jaxpost.results import tables
+from jaxpost.results.prediction import predictive
+from jaxpost.results.problem import Problem, flattened
+
+DEFAULT_TOLERANCE = 0.01
+SEE_PROBLEMS = "See .problems()."
+
+
+class Posterior:
+    """The posteriors of a batch of datasets.
+
+    Most methods return a dict of NumPy arrays by parameter. The batch axes come first, then the
+    axes of `q` or the draws, then the parameter's own. A dataset without a posterior holds NaN.
+    """
+
+    def __init__(self, problem: Problem, solution: Solution, batch_shape: tuple[int, ...]) -> None:
+        self._problem, self._solution, self.batch_shape = problem, solution, batch_shape
+
+    @property
+    def model(self) -> Model:
+        """The model that was fitted."""
+        return self._problem.model
+
+    @property
+    def prior(self) -> str:
+        """The name, or a description, of the prior."""
+        return describe(self._problem.prior)
+
+    @property
+    def method(self) -> str:
+        """How the numbers are computed."""
+        return self._solution.method
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """The names of the free parameters, or of the derived quantities."""
+        return tuple(self._solution.shapes)
+
+    @property
+    def labels(self) -> pd.Index | None:
+        """The datasets' labels in sorted order, if `by` gave any."""
+        return self._problem.labels
+
+    @property
+    def status(self) -> Any:
+        """A `Status` per dataset: an object array of the batch shape, or one `Status`."""
+        return statuses(self._solution.causes.reshape(self.batch_shape))
+
+    @property
+    def error(self) -> np.ndarray:
+        """Each dataset's estimated error in posterior sds; 0 for a closed form."""
+        return self._batched(self._solution.error)
+
+    @property
+    def observations(self) -> np.ndarray:
+        """The rows of each dataset, less those left out."""
+        return self._per_posterior(self._problem.reduced.observations)
+
+    @property
+    def dropped(self) -> np.ndarray:
+        """The rows of each dataset that were left out because a needed value was missing."""
+        return self._per_posterior(self._problem.reduced.dropped)
+
+    def mean(self) -> ByName:
+        """Marginal means: inf where one diverges, NaN where it is undefined."""
+        return self._named(self._solution.moments()[0])
+
+    def sd(self) -> ByName:
+        """Marginal standard deviations: inf where one diverges, NaN where it is undefined."""
+        return self._named(self._solution.moments()[1])
+
+    def mode(self) -> ByName:
+        """The joint mode in the declared parameters; NaN where there are several."""
+        return self._named(self._solution.mode())
+
+    def quantile(self, q: Any) -> ByName:
+        """Marginal quantiles at the levels `q`, a number or an array within [0, 1]."""
+        levels = numbers(q, "q").astype(np.float64)
+        if not levels.size or not ((levels >= 0) & (levels <= 1)).all():
+            raise ValueError(f"q must lie between 0 and 1 (0.975, not 97.5), but is {q!r}.")
+        found = self._solution.quantiles(levels.ravel(), 1 - levels.ravel())
+        return {
+            n: v.reshape(self.batch_shape + levels.shape + v.shape[2:])[()]
+            for n, v in found.items()
+        }
+
+    def interval(self, level: float = 0.95, kind: Literal["equal", "hdi"] = "equal") -> ByName:
+        """Marginal intervals, with an axis of (lower, upper): equal-tailed, or highest-density.
+
+        Where the highest-density region is not an interval, "hdi" gives the shortest interval.
+        """
+        if kind not in ("equal", "hdi"):
+            raise unknown("kind of interval", kind, ("equal", "hdi"))
+        ends = _equal_tails(level)
+        if kind == "hdi":
+            return self._named(self._solution.shortest_interval(level))
+        return self._named(self._solution.quantiles(ends, ends[::-1]))
+
+    def prob(self, name: str, above: Any = None, below: Any = None) -> np.ndarray:
+        """P(above < parameter <= below); either bound may be left out.
+
+        `name` may pick an element, as in "beta[1]". Bounds broadcast against the result.
+        """
+        if above is None and below is None:
+            raise ValueError("Give `above`, `below` or both.")
+        if below is None:
+            return self._tails(name, above)[1]
+        if above is None:
+            return self._tails(name, below)[0]
+        (under_low, over_low), (under_high, over_high) = (
+            self._tails(name, x) for x in (above, below)
+        )
+        # Subtract within the smaller tail, which has the digits.
+        return np.maximum(
+            np.where(under_low < 0.5, under_high - under_low, over_low - over_high), 0
+        )
+
+    def sample(
+        self,
+        draws: int,
+        seed: int | None = None,
+        *,
+        dtype: Any = "float64",
+        chunk_size: int | None = None,
+    ) -> ByName:
+        """Independent joint draws. A dataset's draws depend on the seed and its position alone.
+
+        `chunk_size` is the number of datasets drawn at a time; it changes no result.
+        """
+        return self._named(map_draws(self._solution.sampler(), draws, seed, dtype, chunk_size))
+
+    def predict(
+        self,
+        draws: int,
+        seed: int | None = None,
+        *,
+        dtype: Any = "float64",
+        inputs: Values | None = None,
+        **known: Any,
+    ) -> np.ndarray:
+        """Draws of a new outcome, shaped (*batch, draws, *outcome).
+
+        Inputs are bound as in `fit`, and arrays of them add an axis of new rows after the draws.
+        Values that the fit had once per dataset carry over. The parameters behind the outcomes
+        are those of `sample` with the same seed.
+        """
+        if isinstance(self._solution, DerivedSolution):
+            raise ValueError("Predict from the posterior of the parameters, not a derived one.")
+        given = {**known, **(inputs or {})}
+        sampler, has_rows = predictive(self._problem, self._solution, self.batch_shape, given)
+        outcomes = map_draws(sampler, draws, seed, dtype)[OUTCOME]
+        return self._batched(outcomes if has_rows else outcomes[:, :, 0])
+
+    def derive(
+        self,
+        function: Callable[..., Any] | None = None,
+        /,
+        *,
+        tol: float = DEFAULT_TOLERANCE,
+        **named: Callable[..., Any],
+    ) -> "Posterior":
+        """The posterior of functions of the parameters, as in `derive(cv=lambda mu, sigma: ...)`.
+
+        A function takes one value of the parameters that it names, and is written with
+        `jax.numpy`. It may return a dict of quantities. `tol` is in posterior sds.
+        """
+        if function is not None:
+            name = getattr(function, "__name__", "")
+            named = {name if name.isidentifier() else "derived": function, **named}
+        if not named or not tol > 0:
+            raise ValueError("derive needs a function of the parameters, and a positive `tol`.")
+        for each in named.values():
+            check_arguments(each, self.parameters)
+        solution = DerivedSolution(self._solution, tuple(named.items()), tol)
+        if (solution.causes != self._solution.causes).any():
+            warn_of(solution.causes, "datasets", SEE_PROBLEMS)
+        return Posterior(self._problem, solution, self.batch_shape)
+
+    def update(
+        self,
+        data: Any = None,
+        *,
+        y: Any = None,
+        by: Any = None,
+        inputs: Values | None = None,
+        **known: Any,
+    ) -> "Posterior":
+        """The posterior after more rows, equal to one fit on everything. This one is unchanged.
+
+        Column names and per-dataset values carry over. With `by`, datasets are matched by label.
+        """
+        if isinstance(self._solution, DerivedSolution):
+            raise ValueError("Update the posterior of the parameters, then derive again.")
+        problem = self._problem.extended(data, y, by, {**known, **(inputs or {})})
+        solution, batch_shape = problem.solve()
+        warn_of(solution.causes, "datasets", SEE_PROBLEMS)
+        return Posterior(problem, solution, batch_shape)
+
+    def log_evidence(self) -> np.ndarray:
+        """Each dataset's log marginal likelihood. It is refused under an improper prior."""
+        return self._batched(self._solution.log_evidence())
+
+    def summary(self, level: float = 0.95) -> pd.DataFrame:
+        """A row per dataset and parameter: mean, sd, median, equal-tailed interval and status."""
+        low, high = _equal_tails(level)
+        levels = np.array([low, 0.5, high])
+        mean, sd = self._solution.moments()
+        found = self._solution.quantiles(levels, levels[::-1])
+        lower, median, upper = ({n: v[:, i] for n, v in found.items()} for i in range(3))
+        names = [e for item in self._solution.shapes.items() for e in element_names(*item)]
+        causes = self._solution.causes
+        numeric = {"mean": mean, "sd": sd, "median": median, "lower": lower, "upper": upper}
+        codes = np.tile(np.arange(len(names)), len(causes))
+        columns = {
+            "parameter": pd.Categorical.from_codes(codes, pd.Index(names)),
+            **{title: tables.by_element(values) for title, values in numeric.items()},
+            "status": tables.status_column(causes.repeat(len(names))),
+        }
+        rows = np.arange(len(causes)).repeat(len(names))
+        return tables.labelled(columns, rows, self.batch_shape, self.labels)
+
+    def problems(self) -> pd.DataFrame:
+        """A row for each dataset that is not `OK`: its size, status, cause and remedy."""
+        rows = np.flatnonzero(self._solution.causes)
+        causes = self._solution.causes[rows]
+        columns = {
+            "observations": np.ravel(self.observations)[rows],
+            "status": tables.status_column(causes),
+            "cause": np.array([cause.text for cause in Cause], object)[causes],
+            "remedy": np.array([cause.remedy for cause in Cause], object)[causes],
+        }
+        return tables.labelled(columns, rows, self.batch_shape, self.labels)
+
+    def __repr__(self) -> str:
+        count = math.prod(self.batch_shape)
+        counts = ", ".join(f"{n:,} {s}" for s, n in tally(self._solution.causes).items())
+        lines = [
+            f"Posterior of {', '.join(self.parameters)} in {self.model.name}",
+            f"  datasets: {count:,} ({counts})",
+            f"  prior:    {self.prior}",
+            f"  method:   {self.method}",
+        ]
+        if dropped := self._problem.reduced.dropped.sum():
+            lines.append(f"  dropped:  {dropped:,} rows with missing values")
+        return "\n".join(lines)
+
+    def _tails(self, name: str, bound: Any) -> tuple[np.ndarray, np.ndarray]:
+        shapes = self._solution.shapes
+        elements = {
+            element: (parameter, at)
+            for parameter, shape in shapes.items()
+            for element, at in zip(element_names(parameter, shape), np.ndindex(shape), strict=True)
+        }
+        choices = {**{parameter: (parameter, ()) for parameter in shapes}, **elements}
+        if name.replace(" ", "") not in choices:
+            raise unknown("parameter", name, choices)
+        parameter, at = choices[name.replace(" ", "")]
+        own, x = shapes[parameter], numbers(bound, "A bound").astype(np.float64)
+        wanted = self.batch_shape + (() if at else own)
+        fits = all(got in (1, want) for got, want in zip(x.shape[::-1], wanted[::-1], strict=False))
+        if not fits or np.isnan(x).any():
+            raise ValueError(f"A bound must not be NaN, and its shape {x.shape} must fit {wanted}.")
+        extra = x.shape[: max(x.ndim - len(wanted), 0)]
+        x = np.broadcast_to(x.reshape(x.shape + (1,) * len(at)), extra + self.batch_shape + own)
+        points = x.reshape(math.prod(extra), math.prod(self.batch_shape), *own).swapaxes(0, 1)
+        below, above = (
+            side.swapaxes(0, 1).reshape(x.shape)[(..., *at)][()]
+            for side in self._solution.tails(parameter, points)
+        )
+        return below, above
+
+    def _batched(self, flat: np.ndarray) -> np.ndarray:
+        return flat.reshape(self.batch_shape + flat.shape[1:])[()]
+
+    def _named(self, flat: ByName) -> ByName:
+        return {name: self._batched(value) for name, value in flat.items()}
+
+    def _per_posterior(self, by_dataset: np.ndarray) -> np.ndarray:
+        shape = self._problem.data_shape
+        return self._batched(flattened(by_dataset, shape, self.batch_shape, flat=True))
+
+
+def _equal_tails(level: float) -> np.ndarray:
+    if np.ndim(level) or not 0 < level < 1:
+        raise ValueError(
+            f"level must be a number between 0 and 1 (0.95, not 95), but is {level!r}."
+        )
+    return np.array([1 - level, 1 + level]) / 2

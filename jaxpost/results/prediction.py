@@ -1,0 +1,46 @@
+"""Binding the inputs of new rows, for `Posterior.predict`."""
+
+import math
+
+import numpy as np
+
+from jaxpost.core.messages import unknown
+from jaxpost.core.model import Values
+from jaxpost.data.reading import aligned, value_ndim
+from jaxpost.data.tables import numbers
+from jaxpost.engines.predictive import Predictive
+from jaxpost.engines.solution import Solution
+from jaxpost.families.base import Conjugate
+from jaxpost.results.problem import Problem, flattened
+
+
+def predictive(
+    problem: Problem, solution: Solution, batch_shape: tuple[int, ...], given: Values
+) -> tuple[Predictive, bool]:
+    """The sampler of new outcomes, and whether the caller's inputs have an axis of rows."""
+    model, count = problem.model, math.prod(batch_shape)
+    assert isinstance(model, Conjugate)
+    needed = list(dict.fromkeys([*model.inputs, *problem.known]))
+    for name in given:
+        if name not in needed:
+            raise unknown("input or fixed parameter", name, needed)
+    arrays = {name: numbers(value, name).astype(np.float64) for name, value in given.items()}
+    leading = [a.shape[: a.ndim - (value_ndim(model, name) or 0)] for name, a in arrays.items()]
+    rows = max((shape[-1] for shape in leading if shape), default=1)
+
+    known = {}
+    for name in needed:
+        if name in arrays:
+            one_row = name in model.inputs and arrays[name].ndim == value_ndim(model, name) == 1
+            value = arrays[name][None] if one_row else arrays[name]
+            value = aligned(model, name, value, (*batch_shape, rows))
+            own = value.shape[len(batch_shape) + 1 :]
+            model.check_values(name, arrays[name].reshape(-1, *own))
+            known[name] = value.reshape(count, rows, *own)
+            continue
+        each = problem.per_dataset(name) if name in problem.known else None
+        if each is None:
+            raise ValueError(f"predict needs `{name}` for the new outcomes.")
+        each = flattened(each.astype(np.float64), problem.data_shape, batch_shape, flat=True)
+        known[name] = np.broadcast_to(each[:, None], (count, rows, *each.shape[1:]))
+    return Predictive(solution.sampler(), known, model, rows), any(leading)

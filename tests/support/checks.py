@@ -1,0 +1,22 @@
+import warnings
+
+import numpy as np
+
+import jaxpost as jp
+
+
+def quietly(function, *args, **kwargs):
+    """Call something that is expected to flag a dataset or a point."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", jp.JaxpostWarning)
+        return function(*args, **kwargs)
+
+
+def close(actual, expected, rtol=1e-9, atol=0):
+    np.testing.assert_allclose(actual, expected, rtol=rtol, atol=atol)
+
+
+def matrix_error(actual, expected):
+    """The largest error relative to sqrt(J_ii J_jj)."""
+    root = np.sqrt(np.diag(expected))
+    return np.abs((actual - np.asarray(expected)) / np.outer(root, root)).max()
