@@ -7,7 +7,8 @@ from jaxpost.core.model import Model, Values, bind
 from jaxpost.core.status import warn_of
 from jaxpost.priors.named import DEFAULT
 from jaxpost.results.posterior import SEE_PROBLEMS, Posterior
-from jaxpost.results.problem import METHODS, Problem
+from jaxpost.results.problem import Problem
+from jaxpost.results.solving import METHODS, solve
 
 
 def fit(
@@ -46,6 +47,6 @@ def fit(
         raise unknown("method", method, METHODS)
     model, known = bind(model, known, inputs)
     problem = Problem.of(model, data, y, by, known, prior)
-    solution, batch_shape = problem.solve()
+    solution, batch_shape = solve(problem)
     warn_of(solution.causes, "datasets", SEE_PROBLEMS)
     return Posterior(problem, solution, batch_shape)

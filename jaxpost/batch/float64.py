@@ -42,18 +42,24 @@ class Float64Function:
         return values.reshape(-1, *values.shape[2:])[:count].astype(points.dtype)
 
     @functools.cached_property
-    def _derivative(self) -> "Float64Function":
-        return Float64Function(jax.jacfwd(self._function), self._cost, self.order + 1)
+    def _with_slopes(self) -> "Float64Function":
+        """The value and the derivatives along a last axis, so that one compilation serves both."""
+
+        def both(point: Array) -> Array:
+            slopes, value = jax.jacfwd(lambda x: (self._function(x),) * 2, has_aux=True)(point)
+            return jnp.concatenate([value[..., None], slopes], axis=-1)
+
+        return Float64Function(both, self._cost, self.order + 1)
 
     def _linearise(self, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-        slopes = self._derivative.apply(*primals)
-        change = jnp.einsum("p...k,pk->p...", slopes, *tangents, precision="highest")
-        return self.apply(*primals), change
+        found = self._with_slopes.apply(*primals)
+        change = jnp.einsum("p...k,pk->p...", found[..., 1:], *tangents, precision="highest")
+        return found[..., 0], change
 
 
 def _shape(points: Any, *, function: Float64Function) -> Any:
     count, size = points.shape
-    return jax.core.ShapedArray((count, *(size,) * function.order), points.dtype)
+    return jax.core.ShapedArray((count, *(size + 1,) * function.order), points.dtype)
 
 
 def _execute(points: Array, *, function: Float64Function) -> Array:

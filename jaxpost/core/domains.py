@@ -26,6 +26,11 @@ class Domain(ABC):
         """Whether the values are isolated points."""
         return False
 
+    @property
+    def scalar(self) -> "Domain":
+        """The domain of each element, if they vary freely; otherwise this one."""
+        return self
+
     @abstractmethod
     def contains(self, value: Any) -> Any:
         """A mask over the leading axes of `value`, which is a NumPy or a JAX array."""
@@ -137,6 +142,10 @@ class Vector(Domain):
     @property
     def discrete(self) -> bool:
         return self.element.discrete
+
+    @property
+    def scalar(self) -> Domain:
+        return self.element
 
     def contains(self, value: Any) -> Any:
         return self.element.contains(value).all(axis=-1)

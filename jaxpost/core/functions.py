@@ -5,6 +5,7 @@ import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxpost.core.messages import unknown
@@ -15,9 +16,19 @@ _DEEPEST_HELPER = 3
 def call_by_name(function: Callable[..., Any], values: Mapping[str, Any], *first: Any) -> Any:
     """Call `function` with the positional arguments, then those of `values` that it asks for."""
     arguments, function = _named_arguments(function, len(first)), _with_fresh_arrays(function)
-    if any(argument.kind is argument.VAR_KEYWORD for argument in arguments):
+    if not any(argument.kind is argument.VAR_KEYWORD for argument in arguments):
+        values = {a.name: values[a.name] for a in arguments if a.name in values}
+    try:
         return function(*first, **values)
-    return function(*first, **{a.name: values[a.name] for a in arguments if a.name in values})
+    except (
+        jax.errors.ConcretizationTypeError,
+        jax.errors.TracerArrayConversionError,
+        jax.errors.TracerIntegerConversionError,
+    ) as error:
+        raise TypeError(
+            f"JAX cannot trace {getattr(function, '__name__', 'the function')}. Write it with "
+            "jax.numpy in place of numpy, scipy or math, and with jnp.where in place of `if`."
+        ) from error
 
 
 def check_arguments(function: Callable[..., Any], known: Iterable[str], skip: int = 0) -> None:

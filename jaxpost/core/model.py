@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from jaxpost.core.domains import Domain, Integers, Vector, real
+from jaxpost.core.domains import Domain, Integers, real
 from jaxpost.core.messages import unknown
 from jaxpost.core.status import Cause
 
@@ -104,7 +104,7 @@ class Model(ABC):
     def outcome_faults(self, y: np.ndarray, known: Values) -> Iterator[tuple[np.ndarray, Cause]]:
         """Masks of the rows whose outcome is impossible whatever the free parameters are."""
         support = self.support(known)
-        element = support.element if isinstance(support, Vector) else support
+        element = support.scalar
         outside = ~support.contains(y)
         if outside.any() and isinstance(element, Integers) and np.all(element.low == 0):
             not_counts = ((y < 0) | (y != y.round())).reshape(len(y), -1).any(axis=1)

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxpost.batch.chunks import map_datasets
 from jaxpost.batch.workers import in_threads
+from jaxpost.core.domains import real
 from jaxpost.core.model import OUTCOME, Model, Values
 from jaxpost.core.status import Cause
 from jaxpost.core.trees import Tree, put, take
@@ -43,6 +44,7 @@ class Reduced(NamedTuple):
     observations: np.ndarray
     dropped: np.ndarray
 
+    @np.errstate(all="ignore")  # an overflow gets a status later
     def merge(self, other: "Reduced") -> "Reduced":
         """The reduction of both sets of rows together."""
         return Reduced(
@@ -91,10 +93,9 @@ class Datasets:
         parts = in_threads(reduce_piece, self.grouping.pieces())
         done, first = next(parts)
         whole = first.placed(done, self.grouping.count)
-        with np.errstate(all="ignore"):
-            for datasets, part in parts:
-                put(whole, datasets, take(whole, done).merge(part) if datasets == done else part)
-                done = datasets
+        for datasets, part in parts:
+            put(whole, datasets, take(whole, done).merge(part) if datasets == done else part)
+            done = datasets
         return whole
 
     def total(
@@ -150,7 +151,9 @@ def _faults(model: Model, columns: Mapping[str, np.ndarray]) -> Iterator[tuple[n
         yield anywhere(np.isinf, finite), Cause.INFINITE_VALUE
     for name in _known(columns):
         domain = model.domain_of(name)
-        if domain is not None and not domain.contains(_distinct(columns[name])).all():
+        if domain is None or domain.scalar == real:
+            continue
+        if not domain.contains(_distinct(columns[name])).all():
             yield ~domain.contains(columns[name]), Cause.INVALID_INPUT
     faults = [f for f in model.outcome_faults(columns[OUTCOME], _known(columns)) if f[0].any()]
     left = np.ones(len(columns[OUTCOME]) if faults else 0, bool)

@@ -5,7 +5,7 @@ come out the same whatever its neighbours hold, which a scatter on a GPU does no
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -37,26 +37,31 @@ class Grouping(ABC):
         """The grouping of the rows under the mask."""
 
     @abstractmethod
-    def in_order(self, values: np.ndarray) -> np.ndarray:
+    def in_order(self, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         """The rows, dataset by dataset."""
 
     @abstractmethod
     def pieces(self) -> Iterator[Piece]:
         """Cut the rows into pieces of bounded size."""
 
-    def buckets(self, values: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def buckets(
+        self, arrays: Sequence[np.ndarray]
+    ) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
         """(datasets' positions, their rows padded with zeros), for each class of like length."""
-        values, sizes = self.in_order(values), self.sizes
+        arrays, sizes = self.in_order(arrays), self.sizes
         lengths = np.where(sizes <= _LONGEST_UNPADDED, sizes, padded_length(sizes))
         if sizes[0] and (sizes == lengths[0]).all():
-            yield np.arange(self.count), values.reshape(self.count, -1, *values.shape[1:])
+            yield (
+                np.arange(self.count),
+                [a.reshape(self.count, sizes[0], *a.shape[1:]) for a in arrays],
+            )
             return
         starts = np.cumsum(sizes) - sizes
-        with_zero_row = np.concatenate([values, np.zeros((1, *values.shape[1:]))])
+        with_zero_row = [np.concatenate([a, np.zeros((1, *a.shape[1:]))]) for a in arrays]
         for length in np.unique(lengths[sizes > 0]):
-            members, steps = np.flatnonzero((lengths == length) & (sizes > 0)), np.arange(length)
+            members, steps = np.flatnonzero(lengths == length), np.arange(length)
             rows = np.where(steps < sizes[members, None], starts[members, None] + steps, -1)
-            yield members, with_zero_row.take(rows, axis=0)
+            yield members, [array.take(rows, axis=0) for array in with_zero_row]
 
 
 def padded_length(sizes: np.ndarray) -> np.ndarray:
@@ -90,8 +95,8 @@ class Runs(Grouping):
     def keep(self, mask: np.ndarray) -> Grouping:
         return Runs(self.total(mask).astype(np.int64))
 
-    def in_order(self, values: np.ndarray) -> np.ndarray:
-        return values
+    def in_order(self, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        return arrays
 
     def pieces(self) -> Iterator[Piece]:
         ends = np.cumsum(self.sizes)
@@ -131,8 +136,9 @@ class Owners(Grouping):
     def keep(self, mask: np.ndarray) -> Grouping:
         return Owners(self._owners[mask], self.count)
 
-    def in_order(self, values: np.ndarray) -> np.ndarray:
-        return values.take(np.argsort(self._owners, kind="stable"), axis=0)
+    def in_order(self, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        order = np.argsort(self._owners, kind="stable")
+        return [array.take(order, axis=0) for array in arrays]
 
     def pieces(self) -> Iterator[Piece]:
         # Each piece yields statistics for every dataset, so it must hold more rows than that.

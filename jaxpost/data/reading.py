@@ -102,6 +102,8 @@ def _shape_advice(name: str, axes: tuple[int, ...], covariates: bool) -> str:
 def _looked_up(table: Table | None, value: Any, role: str, is_vector: bool) -> Any:
     """`value` with column names replaced by their numbers."""
     if not isinstance(value, str) and not is_names(value):
+        if table is not None:
+            table.check_not_a_name(role, value)
         return value
     if table is None:
         raise ValueError(f"{role}={value!r} names a column, but no table was given.")

@@ -3,8 +3,10 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax import Array
 
 from jaxpost.data.grouping import Grouping
+from jaxpost_kernels.linalg import stack_roots
 
 
 class Totals(NamedTuple):
@@ -23,12 +25,21 @@ class Totals(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """The number of rows, their total weight, their mean and their centred sum of squares."""
+    """The number of rows, their total weight, their mean and their centred sum of squares.
+
+    The mean is kept in two parts, so that a large offset costs no digits when two are merged.
+    """
 
     rows: Any
     weight: Any
-    mean: Any
+    origin: Any
+    offset: Any
     squares: Any
+
+    @property
+    def mean(self) -> Any:
+        """The weighted mean."""
+        return self.origin + self.offset
 
     @staticmethod
     def of(grouping: Grouping, y: np.ndarray, weights: np.ndarray | None = None) -> "Moments":
@@ -48,64 +59,77 @@ class Moments(NamedTuple):
         squares = raw - weight * correction**2
         # Equal values leave nothing but the rounding of the correction.
         squares[squares < 1e-10 * raw] = 0.0
-        return Moments(rows, weight, rough + correction, squares)
+        return Moments(rows, weight, rough, correction, squares)
 
     def merge(self, other: "Moments") -> "Moments":
         """Pool two sets of rows. It is also the conjugate update, and traceable."""
         weight = self.weight + other.weight
         share = other.weight / (weight + (weight == 0))
-        gap = other.mean - self.mean
+        gap = (other.origin - self.origin) + (other.offset - self.offset)
         # Start from the heavier side, whose mean then keeps all of its digits.
-        light = share < 0.5
-        mean = light * (self.mean + share * gap) + ~light * (other.mean - (1 - share) * gap)
+        mine = share < 0.5
+        origin = mine * self.origin + ~mine * other.origin
+        offset = mine * (self.offset + share * gap) + ~mine * (other.offset - (1 - share) * gap)
         squares = self.squares + other.squares + self.weight * share * gap * gap
-        return Moments(self.rows + other.rows, weight, mean, squares)
+        return Moments(self.rows + other.rows, weight, origin, offset, squares)
 
 
 class Triangle(NamedTuple):
     """The number of rows, and the triangle R of their QR decomposition.
 
     RᵀR is the matrix of cross-products, which is never formed: that would square its condition.
+    With an intercept, columns are measured from `origin`, so that a large offset costs no digits.
     """
 
     rows: Any
     root: Any
+    origin: Any
 
     @staticmethod
-    def of(grouping: Grouping, matrix: np.ndarray, *, intercept: bool) -> "Triangle":
-        """Reduce (rows, columns), after a column of ones if `intercept`.
+    def of(
+        grouping: Grouping, *parts: np.ndarray, intercept: bool, sigma: np.ndarray | None = None
+    ) -> "Triangle":
+        """Reduce parts (rows, columns) that stand side by side, after a column of ones if asked.
 
-        A row may itself be a stack of rows, (rows, stack, columns).
+        Each row is divided by its `sigma`. With neither that nor an intercept, a row may itself
+        be a stack of rows: (rows, stack, columns).
         """
-        width = matrix.shape[-1] + intercept
-        root = np.zeros((grouping.count, width, width))
-        for members, block in grouping.buckets(matrix):
-            block = block.reshape(len(block), -1, block.shape[-1])
+        width = sum(part.shape[-1] for part in parts) + intercept
+        root, origin = np.zeros((grouping.count, width, width)), np.zeros((grouping.count, width))
+        factor = np.ones((len(parts[0]), 1)) if sigma is None else 1 / sigma[:, None]
+        for members, (factors, *blocks) in grouping.buckets([factor, *parts]):
+            blocks = [b.reshape(len(b), -1, b.shape[-1]) for b in blocks if b.size]
+            # Column-major, as LAPACK wants it.
+            columns = np.concatenate([b.mT for b in [factors] * intercept + blocks], axis=1)
+            measured = columns[:, int(intercept) :]
             if intercept:
-                root[members] = _root_with_intercept(block, grouping.sizes[members])
-            else:
-                root[members] = _root(block)
-        return Triangle(grouping.sizes.astype(np.float64), root)
+                origin[members, 1:] = measured[..., 0]
+                measured -= origin[members, 1:, None]
+            if sigma is not None or (intercept and not factors.all()):  # padding has factor 0
+                measured *= factors.mT
+            root[members] = _root(columns.mT)
+        return Triangle(grouping.sizes.astype(np.float64), root, origin)
 
     def merge(self, other: "Triangle") -> "Triangle":
         """The triangle of both sets of rows."""
-        return Triangle(self.rows + other.rows, _root(np.concatenate([self.root, other.root], 1)))
+        origin = np.where(self.rows[:, None] > 0, self.origin, other.origin)
+        moved = shifted(other.root, other.origin - origin)
+        return Triangle(
+            self.rows + other.rows, _root(np.concatenate([self.root, moved], 1)), origin
+        )
+
+    def plain_root(self, more: Array | None = None) -> Array:
+        """One dataset's triangle for the columns as given, with more such rows. Traceable."""
+        root = self.root if more is None else stack_roots(self.root, shifted(more, -self.origin))
+        return shifted(root, self.origin)
+
+
+def shifted(rows: Any, amounts: Any) -> Any:
+    """Add a multiple of the first column, the intercept's, to each of the others."""
+    return rows + rows[..., :1] * amounts[..., None, :]
 
 
 def _root(block: np.ndarray) -> np.ndarray:
     root = np.linalg.qr(block, mode="r")
     missing = block.shape[2] - root.shape[1]
     return np.pad(root, ((0, 0), (0, missing), (0, 0))) if missing else root
-
-
-def _root_with_intercept(block: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Measure from the first row, so that a large offset costs no digits, then shift back."""
-    count, length, width = block.shape
-    origin = block[:, 0]
-    shifted = np.empty((count, width + 1, length))  # column-major, as LAPACK wants it
-    shifted[:, 0] = np.arange(length) < sizes[:, None]
-    np.subtract(block.swapaxes(1, 2), origin[:, :, None], out=shifted[:, 1:])
-    shifted[:, 1:] *= shifted[:, :1]
-    root = _root(shifted.swapaxes(1, 2))
-    root[:, 0, 1:] += root[:, 0, :1] * origin
-    return root

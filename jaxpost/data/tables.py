@@ -18,9 +18,21 @@ class Table:
         if not self._native:
             import narwhals
 
-            source = narwhals.from_native(source, eager_only=True)
+            source = narwhals.from_native(source)
+            source = source.collect() if isinstance(source, narwhals.LazyFrame) else source
         self._source = source
         self.names = list(source if self._native else source.columns)
+
+    def check_not_a_name(self, role: str, value: Any) -> None:
+        """Raise if numbers that are given as data could as well be the names of columns."""
+        items = value if isinstance(value, list | tuple) else [value]
+        if items and all(
+            isinstance(item, int | np.integer) and item in self.names for item in items
+        ):
+            raise ValueError(
+                f"{role}={value!r} could be data or column names. Give the columns text names, "
+                "or pass their values."
+            )
 
     def column(self, name: Any) -> Any:
         """The column of that name, as a pandas Series or an array."""
@@ -28,12 +40,17 @@ class Table:
             raise unknown("column", name, self.names)
         if self.names.count(name) > 1:
             raise ValueError(f"The table has more than one column named {name!r}; rename one.")
-        return self._source[name] if self._native else self._source[name].to_numpy()
+        column = self._source[name]
+        if self._native:
+            return column
+        if column.dtype.is_integer() and column.null_count():  # as floats, large labels would merge
+            return pd.array(column.to_list())
+        return column.to_numpy()
 
 
 def is_table(data: Any) -> bool:
     """Whether `data` has named columns."""
-    return isinstance(data, Mapping | pd.DataFrame) or hasattr(data, "schema")
+    return isinstance(data, Mapping | pd.DataFrame) or hasattr(type(data), "schema")
 
 
 def is_names(value: Any) -> bool:
@@ -45,6 +62,8 @@ def is_names(value: Any) -> bool:
 
 def numbers(value: Any, what: str) -> np.ndarray:
     """`value` as a numeric array with NaN for what is missing. An array is not copied."""
+    if isinstance(value, list | tuple) and np.ma.MaskedArray in map(type, value):
+        value = np.ma.stack(value)
     if isinstance(value, np.ma.MaskedArray):
         return numbers(value.data, what) + np.where(value.mask, np.nan, 0.0)
     array = np.asarray(value)
@@ -80,7 +99,8 @@ def group_by(keys: Sequence[tuple[Any, Any]]) -> tuple[Owners, pd.Index]:
 
 
 def _factorise(column: Any) -> tuple[np.ndarray, pd.Index]:
-    series = pd.Series(column, copy=False)
+    has_gaps = isinstance(column, list | tuple) and None in column
+    series = pd.Series(column, copy=False, dtype=object if has_gaps else None)
     if isinstance(series.dtype, np.dtype) and series.dtype.kind == "i":
         values = series.to_numpy(np.int64)
         low, high = int(values.min()), int(values.max())
@@ -90,9 +110,8 @@ def _factorise(column: Any) -> tuple[np.ndarray, pd.Index]:
             present[offsets] = True
             codes = offsets if present.all() else (np.cumsum(present) - 1).take(offsets)
             return codes, pd.Index(np.flatnonzero(present) + low)
-    if isinstance(series.dtype, pd.CategoricalDtype) and not series.dtype.ordered:
+    unordered = isinstance(series.dtype, pd.CategoricalDtype) and not series.dtype.ordered
+    if unordered:
         series = series.cat.reorder_categories(series.cat.categories.sort_values())
     codes, labels = pd.factorize(series, sort=True, use_na_sentinel=False)
-    return codes, pd.Index(np.asarray(labels)) if isinstance(
-        labels, pd.CategoricalIndex
-    ) else labels
+    return codes, pd.Index(np.asarray(labels)) if unordered else labels

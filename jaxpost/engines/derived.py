@@ -1,26 +1,27 @@
 """The posterior of functions of the parameters, by quasi-Monte Carlo.
 
 Draws are smooth functions of normal scores, so Sobol points can stand in for random ones. The
-scores are widened and reweighted, which reaches far enough into the tails to judge the moments.
+scores are widened and reweighted, because heavy tails would otherwise converge slowly.
 """
 
 import functools
 import math
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpost.batch.chunks import allocate, compiled, padded
+from jaxpost.batch.chunks import allocate, compiled, map_datasets, padded
 from jaxpost.batch.draws import Sampler, Sources, draw_shapes
 from jaxpost.batch.workers import for_each, in_float64
 from jaxpost.core.functions import call_by_name
 from jaxpost.core.status import Cause, JaxpostWarning, has_numbers
-from jaxpost.core.trees import pytree, static
+from jaxpost.core.trees import pytree, static, take
+from jaxpost.engines import tails
 from jaxpost.engines.solution import ByName, Solution
 from jaxpost.engines.weighted import WeightedPoints
 from jaxpost_kernels.sobol import TableSource, sobol
@@ -35,8 +36,13 @@ _STANDARD_ERRORS = 2.5
 _WIDEST_SCORE = 8.5
 _SUMMARY_LEVELS = np.array([0.025, 0.5, 0.975])
 
-Statistic = Callable[[WeightedPoints, str, np.ndarray], np.ndarray]
-"""From the points of one quantity, its name and the rows' positions, to (rows, outputs)."""
+
+class _Question(NamedTuple):
+    statistic: Callable[[WeightedPoints, np.ndarray], np.ndarray]
+    """From points and the positions of their rows, to (rows, outputs)."""
+    outputs: int
+    kind: Literal["summary", "values", "probabilities"] = "values"
+    only: str | None = None
 
 
 class _Estimate(NamedTuple):
@@ -57,7 +63,7 @@ class _Transformed:
             result = jax.vmap(functools.partial(call_by_name, function), -1, -1)(drawn)
             derived.update(result if isinstance(result, Mapping) else {name: result})
         # A comparison would turn the NaN of a dataset without a posterior into False.
-        valid = ~jnp.isnan(next(iter(drawn.values()))).any()
+        valid = ~jnp.isnan(next(iter(drawn.values()))).all()
         return {
             name: jnp.where(valid, jnp.asarray(v, float), jnp.nan) for name, v in derived.items()
         }
@@ -73,7 +79,7 @@ class DerivedSolution(Solution):
         self._sampler = _Transformed(parent.sampler(), functions)
         self.shapes = draw_shapes(self._sampler)
         self.causes = parent.causes.copy()
-        self._summary, self.error = self._estimate(_summarise, 5, judge_moments=True)
+        self._summary, self.error = self._estimate(_Question(_summarise, 5, "summary"))
         fine = self.causes == Cause.NONE
         self.causes[fine & (self.error > tolerance)] = Cause.TOLERANCE_MISSED
         self.causes[fine & np.isnan(self.error)] = Cause.UNDEFINED_QUANTITY
@@ -92,15 +98,20 @@ class DerivedSolution(Solution):
         known = np.isclose(below[:, None], _SUMMARY_LEVELS, rtol=1e-12, atol=0)
         if known.any(axis=1).all():
             return {name: v[:, 2 + known.argmax(axis=1)] for name, v in self._summary.items()}
-        return self._checked(lambda points, *_: points.quantiles(below), len(below))
+        return self._checked(_Question(lambda points, _: points.quantiles(below), len(below)))
 
     def shortest_interval(self, level: float) -> ByName:
-        return self._checked(lambda points, *_: points.shortest_interval(level), 2)
+        return self._checked(_Question(lambda points, _: points.shortest_interval(level), 2))
 
     def tails(self, name: str, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         by_row = np.moveaxis(x, 1, -1).reshape(-1, x.shape[1])
         found = self._checked(
-            lambda points, _, rows: points.tails(by_row[rows]), 2 * x.shape[1], only=name
+            _Question(
+                lambda points, rows: points.tails(by_row[rows]),
+                2 * x.shape[1],
+                "probabilities",
+                name,
+            )
         )
         below, above = np.split(found[name], 2, axis=1)
         return below, above
@@ -111,8 +122,8 @@ class DerivedSolution(Solution):
     def log_evidence(self) -> np.ndarray:
         return self._parent.log_evidence()
 
-    def _checked(self, statistic: Statistic, outputs: int, only: str | None = None) -> ByName:
-        values, error = self._estimate(statistic, outputs, only=only)
+    def _checked(self, question: _Question) -> ByName:
+        values, error = self._estimate(question)
         if missed := np.count_nonzero((error > self._tolerance) & (self.causes == Cause.NONE)):
             message = (
                 f"For {missed:,} datasets this answer misses the tolerance: "
@@ -121,47 +132,39 @@ class DerivedSolution(Solution):
             warnings.warn(message, JaxpostWarning, stacklevel=4)
         return values
 
-    def _estimate(
-        self,
-        statistic: Statistic,
-        outputs: int,
-        only: str | None = None,
-        judge_moments: bool = False,
-    ) -> _Estimate:
+    def _estimate(self, question: _Question) -> _Estimate:
         """Run the cheapest pass on all datasets, and each larger one on those that need it."""
         count = len(self.causes)
-        shapes = {name: shape for name, shape in self.shapes.items() if only in (None, name)}
-        values = {name: allocate((count, outputs, *shape)) for name, shape in shapes.items()}
+        shapes = {n: shape for n, shape in self.shapes.items() if question.only in (None, n)}
+        values = {n: allocate((count, question.outputs, *shape)) for n, shape in shapes.items()}
         for array in values.values():
             array.fill(np.nan)
         error = np.full(count, np.nan)
+        normals, uniforms = self._dimensions
+        rays = tails.rays(normals).reshape(normals, -1)
 
         def run(tables: tuple[Array, Array], weights: np.ndarray, group: np.ndarray) -> None:
-            drawn = compiled(_at_points)(jax.tree.map(lambda a: a[group], self._sampler), tables)
-            worst = np.zeros(len(group))
+            samplers, worst = take(self._sampler, group), np.zeros(len(group))
+            drawn = compiled(_at_points)(samplers, tables)
+            on_rays = map_datasets(_on_rays, samplers, shared=rays, cost=rays.size / 16)
             for name, shape in shapes.items():
-                size = math.prod(shape)
-                rows = (group[:, None] * size + np.arange(size)).ravel()
+                rows = (group[:, None] * math.prod(shape) + np.arange(math.prod(shape))).ravel()
                 x = np.asarray(drawn[name]).reshape(len(rows), -1)
-                found, miss = _with_error(
-                    statistic, x, weights, name, rows, judge_moments, bool(only)
+                found, miss = _answer(
+                    question, rows, x, weights, on_rays[name].reshape(len(rows), -1)
                 )
-                values[name][group] = np.moveaxis(found.reshape(len(group), *shape, outputs), -1, 1)
-                worst = np.maximum(worst, miss.reshape(len(group), size).max(axis=1))
+                values[name][group] = np.moveaxis(found.reshape(len(group), *shape, -1), -1, 1)
+                worst = np.maximum(worst, miss.reshape(len(group), -1).max(axis=1))
             error[group] = worst
 
         pending = np.flatnonzero(has_numbers(self.causes))
-        normals, uniforms = self._dimensions
+        widest = max(normals, *map(math.prod, shapes.values()))
         for points in _POINT_COUNTS:
             too_many = points * (normals + uniforms) > _MOST_SCORES and points > _POINT_COUNTS[0]
             if too_many or not len(pending):
                 break
-            length = max(
-                1, _GROUP_VALUES // (points * max(normals, *map(math.prod, shapes.values())))
-            )
-            groups = [
-                padded(pending[i : i + length], length) for i in range(0, len(pending), length)
-            ]
+            size = max(1, _GROUP_VALUES // (points * widest))
+            groups = [padded(pending[i : i + size], size) for i in range(0, len(pending), size)]
             work = functools.partial(run, *_scores(normals, uniforms, points))
             for_each(work, groups[:1])  # alone, so that it is compiled once
             for_each(work, groups[1:])
@@ -179,38 +182,31 @@ class DerivedSolution(Solution):
         return in_float64(count)
 
 
-def _summarise(points: WeightedPoints, *_: Any) -> np.ndarray:
+def _summarise(points: WeightedPoints, _rows: np.ndarray) -> np.ndarray:
     return np.column_stack([points.moments(), points.quantiles(_SUMMARY_LEVELS)])
 
 
-def _with_error(
-    statistic: Statistic,
-    x: np.ndarray,
-    weights: np.ndarray,
-    name: str,
-    rows: np.ndarray,
-    judge_moments: bool,
-    is_probability: bool,
+def _answer(
+    question: _Question, rows: np.ndarray, x: np.ndarray, weights: np.ndarray, on_rays: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A statistic of each row of points, and its largest error in posterior sds."""
-    undefined = np.isnan(x).any(axis=1)
+    """The statistic of each row of points, and its largest error in posterior sds."""
     whole = WeightedPoints(x, weights[None])
     by_block = np.broadcast_to(weights, x.shape).reshape(len(x) * _BLOCKS, -1)
     blocks = WeightedPoints(x.reshape(by_block.shape), by_block)
-    values = statistic(whole, name, rows)
-    repeats = statistic(blocks, name, rows.repeat(_BLOCKS)).reshape(len(x), _BLOCKS, -1)
+    values = question.statistic(whole, rows)
+    repeats = question.statistic(blocks, rows.repeat(_BLOCKS)).reshape(len(x), _BLOCKS, -1)
     miss = _STANDARD_ERRORS * repeats.std(axis=1, ddof=1) / math.sqrt(_BLOCKS)
-    if is_probability:
-        unit = np.full(len(x), 0.4)  # the most that one sd moves a normal's tail area
-    else:
-        missing = whole.missing_moments()
+    unit = np.full(len(x), 0.4)  # for a probability: the most that one sd moves a normal's
+    if question.kind != "probabilities":
+        missing = tails.missing_moments(whole, on_rays)
         quarter = np.diff(whole.quantiles(_SUMMARY_LEVELS[::2]))[:, 0] / 4
         unit = np.where(missing[:, 1] == 0, whole.moments()[:, 1], quarter)
-        if judge_moments:
+        if question.kind == "summary":
             values[:, :2] = np.where(missing == 0, values[:, :2], missing)
             miss[:, :2][missing != 0] = 0
     miss[miss <= 1e-14 * np.abs(values)] = 0  # a constant has no sd to measure rounding against
     error = np.nan_to_num(np.where(miss == 0, 0, miss / unit[:, None]), nan=np.inf).max(axis=1)
+    undefined = np.isnan(x).any(axis=1)
     return np.where(undefined[:, None], np.nan, values), np.where(undefined, np.nan, error)
 
 
@@ -229,3 +225,8 @@ def _scores(normals: int, uniforms: int, count: int) -> tuple[tuple[Array, Array
 def _at_points(samplers: Sampler, tables: tuple[Array, Array]) -> dict[str, Array]:
     source = TableSource(*tables)
     return jax.vmap(lambda sampler: sampler.draw(lambda _: source))(samplers)
+
+
+def _on_rays(rays: Array, sampler: Sampler) -> dict[str, Array]:
+    source = TableSource(rays, rays, far=True)
+    return sampler.draw(lambda _: source)

@@ -25,6 +25,8 @@ class Predictive:
     def draw(self, sources: Sources) -> dict[str, Array]:
         """Outcomes shaped (new rows, *outcome shape, draws)."""
         drawn = lax.optimization_barrier(self.parameters.draw(sources))
+        # Under a very vague posterior a parameter may overflow, and inf - inf would be NaN.
+        drawn = {name: jnp.clip(value, -1e300, 1e300) for name, value in drawn.items()}
 
         def outcome(lane: Array, known: dict[str, Array]) -> Array:
             values = {name: value[..., None] for name, value in known.items()}

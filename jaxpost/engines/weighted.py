@@ -7,10 +7,6 @@ from functools import cached_property
 
 import numpy as np
 
-# A moment of order k counts as existing when the tail index is above k by this factor.
-_TAIL_MARGIN = 1.15
-_FAR, _NEAR = 24, 256  # ranks, from the extreme, between which the index is measured
-
 
 class WeightedPoints:
     """One distribution per row of `x`, with weights that need not add up to 1."""
@@ -54,28 +50,13 @@ class WeightedPoints:
             below(best + window[smooth.argmin(axis=1), None]) + np.array([0, level])
         )
 
-    def missing_moments(self) -> np.ndarray:
-        """(rows, 2): 0 where the mean and the sd exist, and otherwise what stands in for them."""
-        x, weights, _ = self._sorted
-        median = self.quantiles(np.array([0.5]))
-        low = _tail_index(median - x[:, : _NEAR + 1], weights[:, : _NEAR + 1])
-        high = _tail_index(x[:, : -_NEAR - 2 : -1] - median, weights[:, : -_NEAR - 2 : -1])
-        mean = np.where(high < _TAIL_MARGIN, np.inf, 0) - np.where(low < _TAIL_MARGIN, np.inf, 0)
-        sd = np.where(np.minimum(low, high) < 2 * _TAIL_MARGIN, np.inf, 0)
-        return np.column_stack([mean, np.where(np.isnan(mean), np.nan, sd)])
+    def extremes(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """(2, rows, count): the lowest and highest points, outermost first, and their weights."""
+        x, weights = (np.stack([a[:, :count], a[:, : -count - 1 : -1]]) for a in self._sorted[:2])
+        return x, weights
 
     @cached_property
     def _sorted(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         order = np.argsort(self._x, axis=1) + self._x.shape[1] * np.arange(len(self._x))[:, None]
         weights = np.broadcast_to(self._weights, self._x.shape).ravel().take(order)
         return self._x.ravel().take(order), weights, np.cumsum(weights, axis=1) - weights / 2
-
-
-def _tail_index(distances: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The α of P(X > x) ~ x^-α, from the most extreme points inwards; inf for a bounded tail."""
-    areas = np.cumsum(weights, axis=1)
-    index = np.log(areas[:, _NEAR] / areas[:, _FAR]) / np.log(
-        distances[:, _FAR] / distances[:, _NEAR]
-    )
-    bounded = distances[:, 1] <= 1.3 * distances[:, _FAR]
-    return np.where(np.isinf(distances[:, 0]), 0.0, np.where(bounded, np.inf, index))

@@ -131,5 +131,5 @@ class NegativeBinomial(_FixedSuccesses):
 
     def simulate(self, source: Source, values: Values) -> Array:
         successes, p = values["successes"][0], values["p"]
-        mean = successes * jnp.exp(log_gamma(source, successes)) * (1 - p) / p
+        mean = successes * jnp.exp(log_gamma(source, successes)) * (1 - p) / jnp.maximum(p, 1e-300)
         return count_samplers.poisson(source.normal(), source.uniform(), mean)

@@ -6,7 +6,7 @@ from jax import Array
 from jaxpost.core.status import Cause, first_cause
 from jaxpost.data.statistics import Triangle
 from jaxpost.distributions.normal import Flat, MultiNormal
-from jaxpost_kernels.linalg import invert_upper, product, stack_roots
+from jaxpost_kernels.linalg import invert_upper, product
 
 EPSILON = 2.0**-52
 ROUNDING_MARGIN = 8 * EPSILON
@@ -36,10 +36,10 @@ def solve(
 
     The triangle is that of the columns [X | y]. A normal prior is so many more rows.
     """
-    root, flat = statistics.root, isinstance(prior, Flat)
+    flat, rows = isinstance(prior, Flat), None
     if isinstance(prior, MultiNormal):
         rows = jnp.column_stack([prior.root, product(prior.root, prior.mean)])
-        root = stack_roots(root, rows)
+    root = statistics.plain_root(rows)
     design = root[:-1, :-1]
     law = MultiNormal(product(invert_upper(design), root[:-1, -1]), design)
     exact = jnp.abs(root[-1, -1]) <= ROUNDING_MARGIN * term_size(root, law.mean)

@@ -67,17 +67,15 @@ class LinearRegression(Gaussian):
         return (values["x"] * beta[int(self.intercept) :]).sum(axis=0) + self.intercept * beta[0]
 
     def residuals(self, rows: Rows) -> np.ndarray:
-        terms = self._design(rows) * rows.known["beta"]
+        x = rows.known["x"]
+        terms = np.column_stack([np.ones((len(x), int(self.intercept))), x]) * rows.known["beta"]
         residuals = rows.y - terms.sum(axis=1)
         rounding = least_squares.ROUNDING_MARGIN * np.abs(terms).sum(axis=1)
         return np.where(np.abs(residuals) <= rounding, 0.0, residuals)
 
     def location_statistics(self, rows: Rows, sigma: np.ndarray | None) -> Triangle:
-        if sigma is None:
-            columns = np.column_stack([rows.known["x"], rows.y])
-            return Triangle.of(rows.grouping, columns, intercept=self.intercept)
-        weighted = np.column_stack([self._design(rows), rows.y]) / sigma[:, None]
-        return Triangle.of(rows.grouping, weighted, intercept=False)
+        parts = rows.known["x"], rows.y[:, None]
+        return Triangle.of(rows.grouping, *parts, intercept=self.intercept, sigma=sigma)
 
     def update_location(
         self, prior: MultiNormal | Flat, statistics: Triangle
@@ -95,7 +93,3 @@ class LinearRegression(Gaussian):
             (spread.rate <= 0, Cause.EXACT_FIT),
             (rounding > 1e-5 * jnp.sqrt(spread.rate), Cause.ILL_CONDITIONED),
         )
-
-    def _design(self, rows: Rows) -> np.ndarray:
-        x = rows.known["x"]
-        return np.column_stack([np.ones(len(x)), x]) if self.intercept else x

@@ -21,7 +21,6 @@ from jaxpost.distributions.wishart import InverseWishart, NormalInverseWishart, 
 from jaxpost.families import least_squares
 from jaxpost.families.base import Conjugate, Free, constant
 from jaxpost.priors.conjugate import ConjugatePrior
-from jaxpost_kernels.linalg import stack_roots
 from jaxpost_kernels.streams import Source
 
 MOST_DIMENSIONS = 200
@@ -86,7 +85,7 @@ class MultivariateNormal(Conjugate):
         cov = rows.known["cov"]
         whitening = np.linalg.inv(np.linalg.cholesky(cov[:1] if cov.strides[0] == 0 else cov))
         stacks = [np.broadcast_to(whitening, cov.shape), whitening @ rows.y[..., None]]
-        return Triangle.of(rows.grouping, np.concatenate(stacks, axis=-1), intercept=False)
+        return Triangle.of(rows.grouping, *stacks, intercept=False)
 
     def named_prior(self, name: str, free: Free) -> Any:
         if "cov" not in free:
@@ -117,7 +116,7 @@ class MultivariateNormal(Conjugate):
         if isinstance(prior, NormalInverseWishart):
             first = jnp.sqrt(prior.count) * jnp.append(1.0, prior.mean)
             rows = jnp.vstack([first, jnp.pad(rows, ((0, 0), (1, 0)))])
-        root = stack_roots(statistics.root, rows)
+        root = statistics.plain_root(rows)
         spread = InverseWishart(wishart.df + statistics.rows, root[-self.size :, -self.size :])
         no_scale = (wishart.root == 0).all()
         too_few = (spread.marginal_df <= 0) | (no_scale & (statistics.rows < len(root)))

@@ -46,7 +46,7 @@ class Normal(Gaussian):
         self, prior: normal.Normal | normal.Flat, statistics: Moments
     ) -> tuple[normal.Location, Array, Array]:
         if isinstance(prior, normal.Normal):
-            statistics = statistics.merge(Moments(0, prior.precision, prior.mean, 0))
+            statistics = statistics.merge(Moments(0, prior.precision, prior.mean, 0, 0))
         law = normal.Normal(statistics.mean, statistics.weight)
         return law, statistics.squares, first_cause((statistics.weight <= 0, Cause.TOO_FEW))
 

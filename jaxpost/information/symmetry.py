@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from jaxpost.batch.chunks import map_datasets
 from jaxpost.batch.workers import in_float64
-from jaxpost.core.domains import Interval
+from jaxpost.core.domains import real
 from jaxpost.core.space import Space
 from jaxpost.core.trees import Static
 from jaxpost.information.design import Design
@@ -66,14 +66,14 @@ def probe_points(space: Space, count: int, *, reach: float = 1.0, seed: int = 0)
     def draw() -> np.ndarray:
         values = {}
         for name, domain in space.items:
-            element = getattr(domain, "element", domain)
+            element = domain.scalar
             if domain.discrete:
                 first = max(getattr(element, "low", 0), -2)
                 options = getattr(element, "values", None) or np.arange(first, first + 5.0)
                 options = np.array(options)[element.contains(np.array(options))]
                 values[name] = random.choice(options, (count, *domain.shape))
             else:
-                width = reach if element == Interval(-np.inf, np.inf) else 1.0
+                width = reach if element == real else 1.0
                 free = width * random.uniform(-1.2, 1.2, (count, domain.basis.shape[1]))
                 values[name] = np.asarray(jax.vmap(domain.constrain)(jnp.asarray(free)))
         return space.pack(values, np)
@@ -114,8 +114,7 @@ def _fits_at(shared: tuple[Design, Static], theta: Array) -> Fits | None:
 
 def _fit_row(site: Site) -> Fits | None:
     support = site.support
-    bounded_jointly = support.shape and not hasattr(support, "element")
-    if support.discrete or bounded_jointly or site.model.cells(site.values) is not None:
+    if support.discrete or support.scalar.shape or site.model.cells(site.values) is not None:
         return None
     y = _typical_outcomes(lax.stop_gradient(site))
     logs, scores = site.scores(y)

@@ -10,6 +10,7 @@ import pandas as pd
 from jaxpost.core.messages import unknown
 
 _MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A"]
+_OTHER_FORMATS = (".parquet", ".xlsx", ".xls", ".zip", ".gz", ".xz", ".bz2", ".zst")
 
 
 def column_names(path: Path) -> list[str]:
@@ -32,11 +33,13 @@ def read_table(path: Path, numeric: Sequence[str], labels: Sequence[str]) -> dic
         path,
         header=0,
         names=range(len(names)),
-        dtype={i: "category" for i in range(len(names)) if i not in numbers},
+        dtype={i: str for i in range(len(names)) if i not in numbers},
         keep_default_na=False,
         na_values=dict.fromkeys(numbers, _MISSING),
         low_memory=False,
     )
+    if len(names) > 1:  # a row of nothing but commas is a blank line
+        frame = frame[~(frame.isna() | (frame == "")).all(axis=1)]
     if frame.empty:
         raise ValueError(f"{path} has a header but no rows.")
     table = {name: _in_natural_order(frame[names.index(name)]) for name in labels}
@@ -44,10 +47,16 @@ def read_table(path: Path, numeric: Sequence[str], labels: Sequence[str]) -> dic
 
 
 def _read(path: Path, **options: Any) -> pd.DataFrame:
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise ValueError(f"Only plain CSV files are read, and {path} is a {path.suffix} file.")
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is not a regular file. Save piped data to a file first.")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("error", pd.errors.ParserWarning)
-            return pd.read_csv(path, index_col=False, skipinitialspace=True, **options)
+            return pd.read_csv(
+                path, index_col=False, skipinitialspace=True, compression=None, **options
+            )
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
     except pd.errors.EmptyDataError:
@@ -62,17 +71,17 @@ def _numbers(column: pd.Series, name: str) -> pd.Series:
     if column.dtype.kind in "fiub":
         return column
     text = column.astype("string").str.strip()
-    text = text.mask(text.isin(_MISSING))
+    text = text.mask(text.isin(_MISSING)).replace({"True": "1", "False": "0"})
     values = pd.to_numeric(text, errors="coerce")
     if (unread := values.isna() & text.notna()).any():
-        row = unread.to_numpy().argmax()
+        row = unread.idxmax()
         raise ValueError(f"Column {name!r}, data row {row + 1}: {text[row]!r} is not a number.")
     return values.astype("float64")
 
 
 def _in_natural_order(column: pd.Series) -> pd.Series:
-    """Trimmed labels, which sort as numbers if they all are numbers."""
-    labels = column.map(str.strip, na_action="ignore").astype("category")
+    """Trimmed labels, which sort as numbers if they all are numbers. A blank one is missing."""
+    labels = column.str.strip().replace("", None).astype("category")
     names = labels.cat.categories.sort_values()
     values = pd.to_numeric(names, errors="coerce")
     order = names if values.isna().any() else names[values.argsort(kind="stable")]

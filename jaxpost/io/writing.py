@@ -22,6 +22,7 @@ def emit(table: pd.DataFrame, path: Path | None) -> None:
     elif sys.stdout.isatty():
         _show(table)
     else:
+        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
         _write_csv(table, sys.stdout)
 
 

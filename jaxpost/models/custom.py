@@ -105,13 +105,7 @@ class CustomModel(Model):
         return found
 
     def log_density(self, y: Array, values: Values) -> Array:
-        try:
-            result = jnp.asarray(self._log_density(y, values), float)
-        except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
-            raise TypeError(
-                f"JAX cannot differentiate {self.name}. Write it with jax.numpy in place of numpy "
-                "or math, and with jnp.where in place of `if`."
-            ) from error
+        result = jnp.asarray(self._log_density(y, values), float)
         if result.shape:
             raise ValueError(
                 f"{self.name} must return one number for one observation, but returns shape "

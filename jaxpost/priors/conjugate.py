@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 
 from jaxpost.core.domains import Covariance
 from jaxpost.distributions import beta, normal, wishart
@@ -23,7 +24,17 @@ class ConjugatePrior(ABC):
     own_axes: ClassVar[dict[str, int]] = {}
     """The hyperparameters that are vectors (1) or positive definite matrices (2)."""
 
+    indexes: ClassVar[list[pd.Index]]
+    """The labels of the hyperparameters that came as a labelled Series, for `fit` to check."""
+
     def __post_init__(self) -> None:
+        series = [
+            v
+            for n, v in self._values().items()
+            if isinstance(v, pd.Series) and n not in self.own_axes
+        ]
+        indexes = [each.index for each in series if not isinstance(each.index, pd.RangeIndex)]
+        object.__setattr__(self, "indexes", indexes)
         values = {name: self._checked(name, value) for name, value in self._values().items()}
         cuts = {name: value.ndim - self.own_axes.get(name, 0) for name, value in values.items()}
         own = {name: value.shape[cuts[name] :] for name, value in values.items()}

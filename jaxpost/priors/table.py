@@ -146,7 +146,7 @@ def tabulate(density: Density, candidates: np.ndarray, rows: int) -> Density:
 
 def real_coordinates(space: Space) -> np.ndarray:
     """The coordinates whose unbounded form is the value itself, and not a log or a logit."""
-    return space.mask(n for n, domain in space.items if getattr(domain, "element", domain) == real)
+    return space.mask(n for n, domain in space.items if domain.scalar == real)
 
 
 def squeezed(space: Space, free: Array) -> Array:

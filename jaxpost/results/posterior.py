@@ -20,6 +20,8 @@ from jaxpost.priors.named import describe
 from jaxpost.results import tables
 from jaxpost.results.prediction import predictive
 from jaxpost.results.problem import Problem, flattened
+from jaxpost.results.solving import solve
+from jaxpost.results.updating import extended
 
 DEFAULT_TOLERANCE = 0.01
 SEE_PROBLEMS = "See .problems()."
@@ -210,8 +212,8 @@ class Posterior:
         """
         if isinstance(self._solution, DerivedSolution):
             raise ValueError("Update the posterior of the parameters, then derive again.")
-        problem = self._problem.extended(data, y, by, {**known, **(inputs or {})})
-        solution, batch_shape = problem.solve()
+        problem = extended(self._problem, data, y, by, {**known, **(inputs or {})})
+        solution, batch_shape = solve(problem)
         warn_of(solution.causes, "datasets", SEE_PROBLEMS)
         return Posterior(problem, solution, batch_shape)
 

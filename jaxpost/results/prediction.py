@@ -10,7 +10,6 @@ from jaxpost.data.reading import aligned, value_ndim
 from jaxpost.data.tables import numbers
 from jaxpost.engines.predictive import Predictive
 from jaxpost.engines.solution import Solution
-from jaxpost.families.base import Conjugate
 from jaxpost.results.problem import Problem, flattened
 
 
@@ -19,12 +18,14 @@ def predictive(
 ) -> tuple[Predictive, bool]:
     """The sampler of new outcomes, and whether the caller's inputs have an axis of rows."""
     model, count = problem.model, math.prod(batch_shape)
-    assert isinstance(model, Conjugate)
     needed = list(dict.fromkeys([*model.inputs, *problem.known]))
     for name in given:
         if name not in needed:
             raise unknown("input or fixed parameter", name, needed)
-    arrays = {name: numbers(value, name).astype(np.float64) for name, value in given.items()}
+    arrays = {
+        name: numbers(problem.in_first_order(name, value), name).astype(np.float64)
+        for name, value in given.items()
+    }
     leading = [a.shape[: a.ndim - (value_ndim(model, name) or 0)] for name, a in arrays.items()]
     rows = max((shape[-1] for shape in leading if shape), default=1)
 
@@ -38,7 +39,7 @@ def predictive(
             model.check_values(name, arrays[name].reshape(-1, *own))
             known[name] = value.reshape(count, rows, *own)
             continue
-        each = problem.per_dataset(name) if name in problem.known else None
+        each = problem.per_dataset.get(name)
         if each is None:
             raise ValueError(f"predict needs `{name}` for the new outcomes.")
         each = flattened(each.astype(np.float64), problem.data_shape, batch_shape, flat=True)

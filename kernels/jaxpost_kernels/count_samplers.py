@@ -17,7 +17,7 @@ _ROUNDING = 1e-14  # of the running sum, which must be able to reach every unifo
 
 def poisson(normal: Array, uniform: Array, mean: Array) -> Array:
     """A Poisson count, as a float, from a standard normal and a uniform. It uses one of them."""
-    return _count(normal, uniform, mean, jnp.zeros(()), -mean)
+    return jnp.where(mean == jnp.inf, mean, _count(normal, uniform, mean, jnp.zeros(()), -mean))
 
 
 def binomial(normal: Array, uniform: Array, trials: Array, p: Array) -> Array:

@@ -9,6 +9,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxpost_kernels.lanes import any_lane
+from jaxpost_kernels.log_f import INFINITE_SHAPE, LogF
+from jaxpost_kernels.log_f_quantile import quantile
 from jaxpost_kernels.polynomial import polynomial
 from jaxpost_kernels.streams import Source
 from jaxpost_kernels.tables import GAMMA
@@ -26,6 +28,10 @@ def log_gamma_at_score(shape: Array, z: Array) -> Array:
 
 def log_gamma(source: Source, shape: Array) -> Array:
     """Draws of log(G / shape) for G ~ Gamma(shape, 1). In logs, tiny shapes do not underflow."""
+    if source.far:
+        z = source.normal(shape.shape) * 0.5**0.5
+        law = LogF.of(shape[..., None], jnp.asarray(INFINITE_SHAPE))
+        return quantile(law, lax.erfc(-z) / 2, lax.erfc(z) / 2)
     small = shape < 1
     draws = log_gamma_at_score(jnp.where(small, shape + 1, shape), source.normal(shape.shape))
 

@@ -25,7 +25,8 @@ class TableSource:
     Rows past the end repeat the last, so tracing with tables of one row tells how many are needed.
     """
 
-    def __init__(self, normals: Array, uniforms: Array) -> None:
+    def __init__(self, normals: Array, uniforms: Array, *, far: bool = False) -> None:
+        self.far = far
         self._tables = {"normal": normals, "uniform": uniforms}
         self.used = {"normal": 0, "uniform": 0}
 

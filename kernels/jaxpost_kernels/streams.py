@@ -26,6 +26,9 @@ class Source(Protocol):
     The draws come last because XLA vectorises the last axis.
     """
 
+    far: bool
+    """Whether the normals may lie beyond ±8.6, where quick approximations no longer hold."""
+
     def normal(self, shape: Shape = ()) -> Array:
         """Standard normals."""
 
@@ -39,6 +42,8 @@ class Stream:
     All arguments are uint64, and all but the seed stay below 2**32. `draws` holds the draws'
     positions. `lane` separates the uses of a draw: its parameters, and each predicted outcome.
     """
+
+    far = False
 
     def __init__(self, seed: Array, dataset: Array, draws: Array, lane: Array) -> None:
         self._key = splitmix(splitmix(seed, jnp.zeros_like(seed)), (dataset << 32) | lane)

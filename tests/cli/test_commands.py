@@ -67,8 +67,9 @@ def test_models_and_inputs(run, options, means):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", " , "),
         CLEAN.replace("\n", "\n\n"),
+        CLEAN + ",,,\n",
     ],
-    ids=["byte-order mark", "CRLF", "spaces", "blank lines"],
+    ids=["byte-order mark", "CRLF", "spaces", "blank lines", "empty rows"],
 )
 def test_files_as_people_save_them(run, content):
     out = run(NORMAL, content)[1]
@@ -108,6 +109,14 @@ def test_output_file_keeps_labels_as_text_and_problems_are_reported(run):
     assert parsed(Path("out.csv").read_text()).g.unique().tolist() == ["-3", "'=1+1"]
     assert "1 IMPROPER: too few" in err
     assert "dropped:  1" in err
+
+
+def test_numeric_labels_stay_text_and_sort_as_numbers(run):
+    out = run(
+        "fit data.csv --model bernoulli --y y --by g",
+        "g,y\n10,TRUE\n,FALSE\n7,\n007,TRUE\n2,TRUE\n",
+    )[1]
+    assert parsed(out).g.fillna("none").tolist() == ["2", "007", "7", "10", "none"]
 
 
 def test_terminal_gets_a_table_with_inert_labels(run, monkeypatch):

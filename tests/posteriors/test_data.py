@@ -94,7 +94,8 @@ def test_missing_values_are_left_out_and_counted():
     assert "2 rows" in repr(post)
     close(post.mean()["p"], 4.5 / 11)
     masked = np.ma.array([1, 2, 99, 3], mask=[0, 0, 1, 0])
-    close(mu_interval(y=[masked, masked[:2]])[0], mu_interval(y=[1, 2, 3]))
+    for second in (masked, masked[:2]):
+        close(mu_interval(y=[masked, second])[0], mu_interval(y=[1, 2, 3]))
 
 
 def test_small_integer_types_do_not_wrap():
@@ -136,6 +137,46 @@ def test_update_matches_labels_and_revives_improper_groups():
     close(post.log_evidence(), whole.log_evidence())
 
 
+def test_update_keeps_each_prior_with_its_label():
+    order = ["low", "mid", "high"]
+    table = pd.DataFrame({"g": pd.Categorical(order, order, ordered=True), "y": 0})
+    post = jp.fit(jp.Bernoulli(), table, y="y", by="g", prior=jp.priors.Beta([1, 10, 100], 10))
+    assert post.update(table).labels.tolist() == order
+    close(post.update(table).mean()["p"], [1 / 13, 10 / 22, 100 / 112])
+    with pytest.raises(ValueError, match="cannot add labels"):
+        post.update({"g": ["extreme"], "y": [1]})
+    shuffled = jp.priors.Beta(pd.Series({"high": 100, "low": 1, "mid": 10}), 10)
+    with pytest.raises(ValueError, match="Reindex"):
+        jp.fit(jp.Bernoulli(), table, y="y", by="g", prior=shuffled)
+
+
+def test_later_calls_match_columns_by_name():
+    table = pd.DataFrame(RANDOM.normal(size=(9, 3)), columns=["y", "a", "b"])
+    post = jp.fit(jp.LinearRegression(), table, y="y", x=["a", "b"])
+    close(post.update(table, x=["b", "a"]).mean()["beta"], post.mean()["beta"])
+    close(post.predict(7, 0, x=table[["b", "a"]]), post.predict(7, 0, x=table[["a", "b"]].values))
+
+
+def test_large_integer_labels_stay_apart_beside_a_missing_one():
+    columns = {"g": [2**60 + 1, 2**60 + 2, None], "y": [0, 1, 1]}
+    for table in (columns, pl.LazyFrame(columns), pa.table(columns)):
+        labels = jp.fit(jp.Bernoulli(), table, y="y", by="g").labels
+        assert labels[:2].tolist() == columns["g"][:2]
+
+
+@pytest.mark.parametrize("known", [{}, {"sigma": 0.5}])
+def test_a_large_offset_costs_no_digits_even_across_updates(known):
+    x, y, offset = np.arange(30.0)[:, None], RANDOM.integers(0, 9, 30) / 8, 2.0**40
+    plain = jp.fit(jp.LinearRegression(), y=y, x=x, **known)
+    moved = jp.fit(jp.LinearRegression(), y=y[:15] + offset, x=x[:15], **known)
+    close(
+        moved.update(y[15:] + offset, x=x[15:]).interval()["beta"][:, 1],
+        plain.interval()["beta"][:, 1],
+    )
+    moved = jp.fit(jp.Normal(), y=y[:7] + offset).update(y[7:] + offset)
+    close(moved.mean()["sigma"], jp.fit(jp.Normal(), y=y).mean()["sigma"])
+
+
 @given(
     st.lists(st.integers(-1000, 1000), min_size=3, max_size=30, unique=True),
     st.sampled_from([0, 1e6, -1e12]),
@@ -166,6 +207,7 @@ def test_many_regressions_equal_least_squares():
         (lambda: jp.fit(jp.Normal(), LONG, y="Y"), "Did you mean 'y'"),
         (lambda: jp.fit(jp.Normal(), LONG, y="g"), "real numbers"),
         (lambda: jp.fit(jp.Normal(), y="y"), "no table"),
+        (lambda: jp.fit(jp.Poisson(), pd.DataFrame([[3, 4]]), y=1), "data or column names"),
         (lambda: jp.fit(jp.Normal(), y=[1, 2], prior="jefreys"), "'jeffreys'"),
         (lambda: jp.fit(jp.Normal(), y=[1, 2], sigm=1), "'sigma'"),
         (lambda: jp.fit(jp.Normal(), y=[1, 2], sigma=-1), "outside its domain"),

@@ -154,6 +154,26 @@ def test_derived_moments_that_do_not_exist():
         jp.fit(jp.Normal(), y=Y - 3).derive(lambda mu: jnp.log(mu))
 
 
+def test_derived_moments_are_judged_far_beyond_the_points():
+    post = jp.fit(jp.Binomial(), y=[64], trials=100)
+    loss = quietly(post.derive, lambda p: jnp.maximum(0.5 - p, 0))
+    close(loss.mean()["derived"], stats.beta(64.5, 36.5).expect(lambda p: 0.5 - p, ub=0.5), 0.02)
+    normal = jp.fit(jp.Normal(), y=[0.0], sigma=2.0)
+    found = quietly(normal.derive, grows=lambda mu: jnp.exp(mu), pole=lambda mu: 1 / (mu + 6))
+    close(found.sd()["grows"], stats.lognorm(2).std(), 0.01)
+    assert np.isnan(found.mean()["pole"])
+    student = jp.fit(jp.Normal(), y=np.tile(np.arange(10.0), 3)).derive(lambda mu: jnp.exp(mu))
+    assert student.mean()["derived"] == np.inf
+    with pytest.raises(TypeError, match=r"jax\.numpy"):
+        normal.derive(lambda mu: np.exp(mu))
+
+
+def test_predictions_overflow_to_infinity_and_not_to_nan():
+    vague = jp.fit(jp.Normal(), y=[], prior=jp.priors.NormalInverseGamma(0, 1, 1e-3, 1e-3))
+    for post in (vague, jp.fit(jp.NegativeBinomial(0.01), y=[5])):
+        assert not np.isnan(post.predict(100_000, seed=1)).any()
+
+
 def test_draws_depend_on_seed_and_position_alone():
     y = [RANDOM.normal(size=n) for n in RANDOM.integers(2, 9, 20)]
     post = jp.fit(jp.Normal(), y=y)
