@@ -121,7 +121,7 @@ class Cause(IntEnum):
     )
     MOVING_EDGE = (
         "NOT_REGULAR",
-        "the density jumps at an end of its support that moves with the parameters",
+        "the density jumps, as at an end of its support, at a place that moves with the parameters",
         "Fisher information does not exist here. Fix that parameter, or give it another prior.",
     )
     INFINITE_INFORMATION = (
@@ -159,6 +159,11 @@ class Cause(IntEnum):
         "INACCURATE",
         "the estimated error exceeds the tolerance",
         "See `error` for its size; a larger `tol` accepts it.",
+    )
+    BROKEN_SYMMETRY = (
+        "INACCURATE",
+        "a parameter that shifts or rescales the outcome elsewhere does not do so here",
+        "Use 'jeffreys', or name the blocks of the independence prior yourself.",
     )
     UNDEFINED_PRIOR = (
         "INACCURATE",

@@ -74,7 +74,7 @@ def adaptive_sums(site: Site, window: Array | None) -> Sums:
         # No rule can see a peak that is much narrower than its panel.
         return moments, jnp.where(too_wide[:, None, None], jnp.inf, errors)
 
-    moments, error = _refine(evaluate, cuts, len(scores) + 1, found)
+    moments, error, bounds = _refine(evaluate, cuts, len(scores) + 1, found)
     if chart.discrete:
         open_ended = jnp.stack([chart.low < outer[0], chart.high > outer[1]])
         spans = jnp.where(open_ended, jnp.log(jnp.abs(outer - main.centre)), -jnp.inf)
@@ -88,7 +88,24 @@ def adaptive_sums(site: Site, window: Array | None) -> Sums:
     moments += beyond.sum(axis=0)
     error += relative(doubt.sum(axis=0), moments)
     jumps_at = mark_jumps(chart, main, limits.outcomes[:, 0], logs.reshape(2, 4)[:, 0])
-    return Sums(log_scale, moments, origin, error, diverges.any(), jumps_at)
+    moves = _jump_moves(site, chart, main, bounds)
+    return Sums(log_scale, moments, origin, error, diverges.any(), jumps_at, moves)
+
+
+def _jump_moves(site: Site, chart: Chart, peak: Peak, bounds: Array) -> Array:
+    """Whether the narrowest panels hold a jump in the density that a change of parameter moves.
+
+    Two such jumps can cancel in the mean score.
+    """
+    lengths = bounds[:, 1] - bounds[:, 0]
+    narrowest = lax.top_k(-jnp.where(lengths > 0, lengths, jnp.inf).astype(jnp.float32), 16)[1]
+    t = bounds[narrowest, :1] + lengths[narrowest, None] * np.linspace(0, 1, 5)[None]
+    y = chart.outcomes(peak.centre + peak.width * jnp.sinh(t).ravel())[0]
+    logs = jnp.maximum(site.nudged_log_densities(y), -1e4).reshape(-1, *t.shape)
+    steps = jnp.abs(jnp.diff(logs))
+    largest = steps.max(axis=-1)
+    is_jump = (largest[0] > 1e-3) & (steps[0].sum(axis=-1) < 1.01 * largest[0])
+    return (is_jump & (lengths[narrowest] < 1e-5) & (largest < largest[:1] / 2).any(axis=0)).any()
 
 
 def _find_peaks(site: Site, chart: Chart, scan: Array, heights: Array) -> Peak:
@@ -177,8 +194,8 @@ class _Panels(NamedTuple):
 
 def _refine(
     evaluate: Callable[[Array, Array], tuple[Array, Array]], cuts: Array, terms: int, found: Array
-) -> tuple[Array, Array]:
-    """The total over all panels, and its relative error."""
+) -> tuple[Array, Array, Array]:
+    """The total over all panels, its relative error, and the panels' bounds."""
     first = 2 * _SPLITS
     capacity = first + _SPLITS * _MOST_ROUNDS
 
@@ -215,4 +232,4 @@ def _refine(
         jnp.asarray(0),
     )
     done = lax.while_loop(lambda p: (p.error > _TARGET) & (p.rounds < _MOST_ROUNDS), advance, start)
-    return done.moments.sum(axis=0), done.error
+    return done.moments.sum(axis=0), done.error, done.bounds

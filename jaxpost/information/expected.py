@@ -16,7 +16,7 @@ from jaxpost.information.site import Site, Sums
 from jaxpost_kernels.linalg import pivots
 
 TOLERANCE = 1e-6
-_QUICK_TOLERANCE = 2e-7
+_QUICK_TOLERANCE, _QUICK_BIAS = 2e-7, 5e-9
 _SAMPLED_TOLERANCE = 0.1
 _SMALLEST_PIVOT = 1e-13
 
@@ -77,7 +77,10 @@ def tally_row(site: Site, *, thorough: bool) -> Tally:
     tally = _combine(site, sums, cells)
     if route_of(site) is not Route.QUADRATURE:
         return tally
-    unsettled = ~(tally.error() <= _QUICK_TOLERANCE) | (tally.cause > 0)
+    # Any visible mean score means rounding noise, which the quick pass cannot measure well.
+    unsettled = (
+        ~(tally.error() <= _QUICK_TOLERANCE) | (tally.bias > _QUICK_BIAS) | (tally.cause > 0)
+    )
     if not thorough:
         return tally._replace(cause=first_cause((unsettled, Cause.UNSETTLED_INTEGRAL)))
     unsettled &= site.space.contains(site.theta)
@@ -85,13 +88,17 @@ def tally_row(site: Site, *, thorough: bool) -> Tally:
     return _combine(site, sums, cells)
 
 
-def log_det(matrix: Array, mask: Array | np.ndarray) -> Array:
-    """log det of the masked rows and columns; NaN if they are singular to working precision."""
+def log_det(matrix: Array, mask: Array | np.ndarray) -> tuple[Array, Array]:
+    """log det of the masked rows and columns, and the factor by which it magnifies their error.
+
+    It is NaN if they are singular to working precision.
+    """
     diagonal = jnp.where(mask, jnp.diagonal(matrix), 1.0)
     root = lax.rsqrt(diagonal)
     both = mask[:, None] & mask[None]
     found = pivots(jnp.where(both, matrix * root[:, None] * root[None], jnp.eye(len(matrix))))
-    return jnp.where((found > _SMALLEST_PIVOT).all(), jnp.log(found * diagonal).sum(), jnp.nan)
+    value = jnp.where((found > _SMALLEST_PIVOT).all(), jnp.log(found * diagonal).sum(), jnp.nan)
+    return value, 1 / found.min()
 
 
 def weighted_total(each: Tree, weights: Array) -> Tree:
@@ -129,7 +136,7 @@ def _combine(site: Site, sums: Sums, cells: Cells | None) -> Tally:
         (~site.space.contains(site.theta), Cause.INVALID_PARAMETER),
         (~(filled & kept).any(), Cause.NO_MASS_FOUND),
         ((sums.diverges & kept).any(), Cause.INFINITE_INFORMATION),
-        (_edge_moves(site, sums.jumps_at.ravel()), Cause.MOVING_EDGE),
+        (_edge_moves(site, sums.jumps_at.ravel()) | sums.inner_jump_moves.any(), Cause.MOVING_EDGE),
     )
     return Tally(
         matrix=(shares[..., None] * spread).sum(axis=0),
@@ -150,12 +157,7 @@ def _edge_moves(site: Site, outcomes: Array) -> Array:
     """
     if route_of(site) is not Route.QUADRATURE or site.support.discrete:
         return jnp.asarray(False)
-    site, space = lax.stop_gradient(site), site.space
-    free = space.unconstrain(site.theta)
-    steps = jnp.diag(1e-5 * (1 + jnp.abs(free)))
-    moved = jax.vmap(space.constrain)(free[None] + jnp.concatenate([steps, -steps]))
-    outcomes = lax.stop_gradient(outcomes)
-    logs = jax.vmap(lambda theta: site.at(theta).log_densities(outcomes))(moved)
+    logs = lax.stop_gradient(site).nudged_log_densities(lax.stop_gradient(outcomes))
     return (~jnp.isnan(outcomes) & (logs == -jnp.inf).any(axis=0)).any()
 
 

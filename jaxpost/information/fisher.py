@@ -73,7 +73,7 @@ def _at_point(shared: tuple[Design, Static], theta: Array) -> tuple[Array, Array
     design, thorough = shared
     tally = design.tally(theta, design.space.names, thorough=thorough.value)
     verdict = tally.verdict(design.route)
-    singular = jnp.isnan(log_det(tally.matrix, np.ones(design.space.size, bool)))
+    singular = jnp.isnan(log_det(tally.matrix, np.ones(design.space.size, bool))[0])
     cause = first_cause(
         (~design.space.contains(theta), Cause.INVALID_PARAMETER),
         (verdict > 0, verdict),

@@ -30,6 +30,9 @@ def location_scale(model: Model, /, *, inputs: Values | None = None, **known: An
     if symmetry.fits is not None:
         fits, values = symmetry.fits, symmetry.points[:, space.leading_elements]
         shift, stretch = fits.shift / fits.rows[:, None], fits.stretch / fits.rows[:, None]
+        # A rescaling that differs from row to row has no formula of its own.
+        same = np.isclose(fits.stretch_squared / fits.rows[:, None], stretch**2, rtol=1e-6, atol=0)
+        stretch = np.where(same, stretch, np.nan)
         movers = np.flatnonzero(symmetry.shifts)
         centred = "y"
         if len(movers):
@@ -65,5 +68,5 @@ def _scale_pivot(centre: str, name: str, stretch: Any, values: np.ndarray) -> tu
 
 
 def _constant(values: Any) -> float | None:
-    same = np.allclose(values, values[0], rtol=1e-7, atol=1e-12)
+    same = np.allclose(values, values[0], rtol=1e-4, atol=1e-12)
     return float(np.round(values[0], 7)) if same else None

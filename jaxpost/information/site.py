@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxpost.core.domains import Domain
@@ -60,6 +61,14 @@ class Site:
         logs = jax.vmap(lambda y: self.model.log_density(y, values))(outcomes)
         return jnp.where(self.support.contains(outcomes) & jnp.isfinite(logs), logs, -jnp.inf)
 
+    def nudged_log_densities(self, outcomes: Array) -> Array:
+        """(1 + 2 coordinates, nodes): at theta, then a little each way along each coordinate."""
+        free = self.space.unconstrain(self.theta)
+        steps = jnp.diag(1e-5 * (1 + jnp.abs(free)))
+        moved = jax.vmap(self.space.constrain)(free[None] + jnp.concatenate([steps, -steps]))
+        points = jnp.concatenate([self.theta[None], moved])
+        return jax.vmap(lambda theta: self.at(theta).log_densities(outcomes))(points)
+
     def scores(self, outcomes: Array) -> tuple[Array, Array]:
         """The log-densities, and the scores (coordinates, nodes).
 
@@ -88,6 +97,7 @@ class Sums(NamedTuple):
     diverges: Array
     jumps_at: Array
     """(2,): an outcome just inside each end where the density does not fall to 0; else NaN."""
+    inner_jump_moves: Array | np.bool_ = np.False_
 
     @staticmethod
     def smooth(log_scale: Array, moments: Array, error: Array) -> "Sums":

@@ -12,18 +12,19 @@ import numpy as np
 from jax import Array, lax
 
 from jaxpost.batch.chunks import map_datasets
-from jaxpost.batch.workers import in_float64
-from jaxpost.core.domains import real
 from jaxpost.core.space import Space
-from jaxpost.core.trees import Static
+from jaxpost.core.trees import Static, take
 from jaxpost.information.design import Design
 from jaxpost.information.expected import weighted_total
+from jaxpost.information.probes import far_points, landmarks, near_points
 from jaxpost.information.search import Chart, find_peak
 from jaxpost.information.site import Site
 
 _OFFSETS = np.array([-2.9, -2.1, -1.3, -0.7, -0.3, 0.4, 0.9, 1.6, 2.4, 3.3])
-_EXACT = 1e-14  # as a squared relative residual
-_PROBES = 8
+_EXACT, BROKEN = 1e-14, 1e-6  # as squared relative residuals
+_NO_ACTION = 1e-250  # a sum of squared scores so small that underflow has had a part in it
+_NEAR_PROBES, _FAR_PROBES = 8, 192
+_SANE_SPREAD = 1e15  # beyond this factor from 1, a density's own arithmetic cannot be trusted
 
 
 class Fits(NamedTuple):
@@ -40,6 +41,7 @@ class Fits(NamedTuple):
     """Σ m."""
     stretch: Array
     """Σ of the rescaling's m in the affine fit."""
+    stretch_squared: Array
     rows: Array
 
 
@@ -59,48 +61,40 @@ class Symmetry(NamedTuple):
         return self.shifts if self.shifts.any() else self.rescales
 
 
-def probe_points(space: Space, count: int, *, reach: float = 1.0, seed: int = 0) -> np.ndarray:
-    """(count, elements): unremarkable points. `reach` scales the unbounded real coordinates."""
-    random = np.random.default_rng(seed)
-
-    def draw() -> np.ndarray:
-        values = {}
-        for name, domain in space.items:
-            element = domain.scalar
-            if domain.discrete:
-                first = max(getattr(element, "low", 0), -2)
-                options = getattr(element, "values", None) or np.arange(first, first + 5.0)
-                options = np.array(options)[element.contains(np.array(options))]
-                values[name] = random.choice(options, (count, *domain.shape))
-            else:
-                width = reach if element == real else 1.0
-                free = width * random.uniform(-1.2, 1.2, (count, domain.basis.shape[1]))
-                values[name] = np.asarray(jax.vmap(domain.constrain)(jnp.asarray(free)))
-        return space.pack(values, np)
-
-    return in_float64(draw)
-
-
 def find_symmetry(design: Design, over: tuple[str, ...]) -> Symmetry:
-    """Test the identities at several points, on every row."""
-    none = np.zeros(Space.of(design.model, over).size, bool)
-    points = np.concatenate([probe_points(design.space, _PROBES, reach=r) for r in (1, 0.01)])
-    fits = map_datasets(
-        _fits_at, points, shared=(design, Static(over)), cost=design.cost, hurried=True
+    """Test the identities on every row: near the origin, then with the candidates far from it."""
+    space, inner = design.space, Space.of(design.model, over).continuous
+    none = np.zeros(inner.size, bool)
+
+    def fit_at(points: np.ndarray) -> tuple[np.ndarray, Fits | None]:
+        found = map_datasets(
+            _fits_at, points, shared=(design, Static(over)), cost=design.cost, hurried=True
+        )
+        usable = np.isfinite(found.affine_misfit).all(axis=1) if found else slice(0)
+        return points[usable], take(found, usable)
+
+    def holding(found: Fits, tolerance: float) -> np.ndarray:
+        misfits = np.stack([found.shift_misfit, found.rescale_misfit, found.affine_misfit])
+        return (misfits < tolerance * found.rows[:, None]).all(axis=1)
+
+    points, near = fit_at(
+        np.concatenate([near_points(space, _NEAR_PROBES, reach=r) for r in (1, 0.01)])
     )
-    if fits is None:
+    if near is None:
         return Symmetry(none, none, none, points, None)
-    usable = np.isfinite(fits.affine_misfit).all(axis=1)
-    fits = jax.tree.map(lambda leaf: leaf[usable], fits)
-
-    def holds(misfit: np.ndarray, gram: np.ndarray) -> np.ndarray:
-        acts = (np.diagonal(gram, axis1=1, axis2=2) > 0).any(axis=0)
-        return (misfit < _EXACT * fits.rows[:, None]).all(axis=0) & acts
-
-    shifts = holds(fits.shift_misfit, fits.shift_gram)
-    rescales = holds(fits.rescale_misfit, fits.rescale_gram)
-    affine = holds(fits.affine_misfit, fits.shift_gram + fits.rescale_gram)
-    return Symmetry(shifts, rescales, affine, points[usable], fits)
+    holds = holding(near, _EXACT)
+    # Shape parameters stay where they are: at extreme values their rounding would hide the rest.
+    roaming = ~space.element_mask(set(np.array(inner.owners)[~holds[2]]))
+    far_away, far = fit_at(far_points(space, _FAR_PROBES, landmarks(design), roaming))
+    assert far is not None
+    shifts, rescales, affine = holds & holding(far, BROKEN)
+    both = jax.tree.map(lambda *parts: np.concatenate(parts), near, far)
+    if not len(both.rows):
+        raise ValueError(f"{design.model.name} could not be differentiated at any trial point.")
+    # A parameter that does nothing at any of the points satisfies every identity.
+    acts = (np.diagonal(both.shift_gram + both.rescale_gram, axis1=1, axis2=2) > 0).any(axis=0)
+    shifts, rescales = (found & (found & acts).any() for found in (shifts, rescales))
+    return Symmetry(shifts, rescales, affine & acts, np.concatenate([points, far_away]), both)
 
 
 def fits(design: Design, theta: Array, over: tuple[str, ...]) -> Fits | None:
@@ -129,14 +123,17 @@ def _fit_row(site: Site) -> Fits | None:
     shift, shift_misfit = _regress(scores, slopes)
     rescale, rescale_misfit = _regress(scores, stretching)
     affine, affine_misfit = _regress(scores, jnp.concatenate([slopes, centred]))
+    spread = jnp.ptp(jnp.where(alive, y, y[:, 4:5]))
+    sane = (spread < _SANE_SPREAD) & (spread > (1 + 1e5 * jnp.abs(y[0, 4])) / _SANE_SPREAD)
     return Fits(
         shift_misfit,
         rescale_misfit,
-        jnp.where(alive.sum() > len(y) + 3, affine_misfit, jnp.nan),
+        jnp.where((alive.sum() > len(y) + 3) & sane, affine_misfit, jnp.nan),
         shift @ shift.T,
         rescale @ rescale.T,
         shift.mean(axis=1),
         affine[:, -1],
+        affine[:, -1] ** 2,
         jnp.asarray(1.0),
     )
 
@@ -157,8 +154,9 @@ def _regress(targets: Array, predictors: Array) -> tuple[Array, Array]:
     rows = jnp.concatenate([predictors, targets])
     recipes = jnp.eye(len(rows), count)  # what has been added to each row, by predictor
     for k in range(count):
-        along = (rows * rows[k][None]).sum(axis=1) / (rows[k] * rows[k]).sum()
+        norm = (rows[k] * rows[k]).sum()
+        along = (rows * rows[k][None]).sum(axis=1) / jnp.where(norm == 0, 1.0, norm)
         along = jnp.where(np.arange(len(rows)) > k, along, 0.0)[:, None]
         rows, recipes = rows - along * rows[k][None], recipes - along * recipes[k][None]
     left, total = (rows[count:] ** 2).sum(axis=1), (targets**2).sum(axis=1)
-    return -recipes[count:], jnp.where(total == 0, 0.0, left / total)
+    return -recipes[count:], jnp.where(total < _NO_ACTION, 0.0, left / total)

@@ -16,7 +16,7 @@ from jaxpost.core.functions import call_by_name, check_arguments
 from jaxpost.core.messages import unknown
 from jaxpost.core.model import Model, Values, check_model
 from jaxpost.core.space import Space
-from jaxpost.information.symmetry import probe_points
+from jaxpost.information.probes import far_points, near_points
 from jaxpost.models.censoring import Observed
 from jaxpost.models.wrapper import Wrapper
 from jaxpost.priors import bound
@@ -122,7 +122,7 @@ def check_invariance(prior: Prior, to_old: ToOld, /, **new: Domain) -> Invarianc
         raise TypeError("Give a prior that was made by name, such as jp.jeffreys(model).")
     moved = reparameterise(prior, to_old, **new)
     afresh = bound.prior(moved.setting.model, prior.rule, inputs=moved.setting.known)
-    points = probe_points(moved.density.space, 32)
+    points = near_points(moved.density.space, 32)
     with np.errstate(invalid="ignore"):
         gaps = moved.density.at_points(points)[0] - afresh.density.at_points(points)[0]
     gaps = gaps[np.isfinite(gaps)]
@@ -143,7 +143,7 @@ def _change(old: Mapping[str, Domain], to_old: ToOld, new: Mapping[str, Domain])
         raise TypeError("Name each new parameter with a continuous domain, as in tau=jp.positive.")
     check_arguments(to_old, [*new, *old])
     everything = Space(tuple({**old, **new}.items()))
-    example = everything.unpack(probe_points(everything, 1)[0])
+    example = everything.unpack(near_points(everything, 1)[0])
     result = in_float64(lambda: call_by_name(to_old, jax.tree.map(jnp.asarray, example)))
     if not isinstance(result, Mapping) or not result:
         raise TypeError("The function must return a dict of old parameters, as in {'sigma': ...}.")
@@ -159,10 +159,14 @@ def _change(old: Mapping[str, Domain], to_old: ToOld, new: Mapping[str, Domain])
     if Space(change.new).size != Space(tuple((name, old[name]) for name in result)).size:
         raise ValueError("The new parameters must have as many coordinates as those they replace.")
     shared = Transformed(source, change, Formula(Space(tuple(old.items()))))
-    inside, signs = map_datasets(_orientation, probe_points(source, 64), shared=shared, cost=256)
-    if not inside.all():
+    # Far out a sound function may overflow, so only a change of sign counts against it there.
+    points = np.concatenate(
+        [near_points(source, 64), far_points(source, 192, np.array([-5.0, 5.0]))]
+    )
+    inside, signs = map_datasets(_orientation, points, shared=shared, cost=32)
+    if not inside[:64].all():
         raise ValueError(f"The function leaves the domain of {', '.join(result)}.")
-    if abs(signs.sum()) != len(signs):
+    if abs(signs[:64].sum()) != 64 or (inside & (signs == -signs[0])).any():
         raise ValueError("The function is not one-to-one: its Jacobian vanishes or changes sign.")
     return change
 

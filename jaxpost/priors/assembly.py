@@ -99,7 +99,11 @@ def _of_law(space: Space, prior: ConjugatePrior, over: Names) -> Density:
         law = dataclasses.replace(
             law, spread=dataclasses.replace(law.spread, power=law.spread.power / 2)
         )
-    return OfLaw(space, over, elementwise, bool(in_float64(law.is_proper)), law)
+    own = (
+        tuple(type(d) if d.scalar.shape else d.scalar for d in map(domains.__getitem__, over))
+        == prior.supports
+    )
+    return OfLaw(space, over, elementwise, bool(in_float64(law.is_proper)), own, law)
 
 
 @dataclass(frozen=True)

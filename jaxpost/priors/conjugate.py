@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from jaxpost.core.domains import Covariance
+from jaxpost.core.domains import Covariance, Simplex, positive, real, unit
 from jaxpost.distributions import beta, normal, wishart
 from jaxpost.distributions.base import Law
 from jaxpost.distributions.gamma import PowerGamma
@@ -21,6 +21,8 @@ from jaxpost.distributions.gamma import PowerGamma
 class ConjugatePrior(ABC):
     """A prior whose hyperparameters are kept as float64 arrays of a common batch shape."""
 
+    supports: ClassVar[tuple[Any, ...]]
+    """For each parameter, the domain of its elements, or the kind of domain of the whole."""
     own_axes: ClassVar[dict[str, int]] = {}
     """The hyperparameters that are vectors (1) or positive definite matrices (2)."""
 
@@ -107,6 +109,7 @@ class Beta(ConjugatePrior):
 
     a: Any
     b: Any
+    supports = (unit,)
 
     def law(self) -> Law:
         return beta.Beta(self.a, self.b)
@@ -118,6 +121,7 @@ class Dirichlet(ConjugatePrior):
 
     concentration: Any
     own_axes: ClassVar = {"concentration": 1}
+    supports = (Simplex,)
 
     def law(self) -> Law:
         return beta.Dirichlet(self.concentration)
@@ -129,6 +133,7 @@ class Gamma(ConjugatePrior):
 
     shape: Any
     rate: Any
+    supports = (positive,)
 
     def law(self) -> PowerGamma:
         return _power_gamma(self.shape, self.rate, 1.0)
@@ -140,6 +145,7 @@ class InverseGamma(ConjugatePrior):
 
     shape: Any
     scale: Any
+    supports = (positive,)
 
     def law(self) -> PowerGamma:
         return _power_gamma(self.shape, self.scale, -1.0)
@@ -151,6 +157,7 @@ class ScaledInverseChi2(ConjugatePrior):
 
     df: Any
     variance: Any
+    supports = (positive,)
 
     def law(self) -> PowerGamma:
         return _power_gamma(self.df / 2, self.df * self.variance / 2, -1.0)
@@ -162,6 +169,7 @@ class Normal(ConjugatePrior):
 
     mean: Any
     sd: Any
+    supports = (real,)
 
     def law(self) -> Law:
         return normal.Normal(self.mean, self.sd**-2)
@@ -174,6 +182,7 @@ class MultivariateNormal(ConjugatePrior):
     mean: Any
     cov: Any
     own_axes: ClassVar = {"mean": 1, "cov": 2}
+    supports = (real,)
 
     def law(self) -> Law:
         return normal.MultiNormal(self.mean, _upper_root(np.linalg.inv(self.cov)))
@@ -190,6 +199,7 @@ class NormalInverseGamma(ConjugatePrior):
     count: Any
     shape: Any
     scale: Any
+    supports = (real, positive)
 
     def law(self) -> normal.NormalInverseGamma:
         location = normal.Normal(self.mean, self.count)
@@ -208,6 +218,7 @@ class MultivariateNormalInverseGamma(ConjugatePrior):
     shape: Any
     scale: Any
     own_axes: ClassVar = {"mean": 1, "precision": 2}
+    supports = (real, positive)
 
     def law(self) -> normal.NormalInverseGamma:
         location = normal.MultiNormal(self.mean, _upper_root(self.precision))
@@ -221,6 +232,7 @@ class InverseWishart(ConjugatePrior):
     df: Any
     scale: Any
     own_axes: ClassVar = {"scale": 2}
+    supports = (Covariance,)
 
     def law(self) -> Law:
         return wishart.InverseWishart(self.df, _upper_root(self.scale))
@@ -235,6 +247,7 @@ class NormalInverseWishart(ConjugatePrior):
     df: Any
     scale: Any
     own_axes: ClassVar = {"mean": 1, "scale": 2}
+    supports = (real, Covariance)
 
     def law(self) -> Law:
         spread = wishart.InverseWishart(self.df, _upper_root(self.scale))

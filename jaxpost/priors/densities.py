@@ -36,6 +36,11 @@ class Density(ABC):
         """The same density, with whatever is costly prepared for repeated evaluation."""
         return self
 
+    @property
+    def known_log_mass(self) -> float | None:
+        """Over the parameters that it covers, if a theorem gives it: 0, or inf."""
+        return None
+
     def log_prob(self, theta: Array, *, thorough: bool) -> tuple[Array, Array]:
         """-inf outside the domains, and NaN wherever there is a `Cause`."""
         value, cause = self.evaluate(theta, thorough=thorough)
@@ -77,7 +82,12 @@ class OfLaw(Density):
     names: tuple[str, ...] = static()
     elementwise: bool = static()
     proper: bool = static()
+    on_own_support: bool = static()
     law: Law
+
+    @property
+    def known_log_mass(self) -> float | None:
+        return (0.0 if self.proper else np.inf) if self.on_own_support else None
 
     def evaluate(self, theta: Array, *, thorough: bool) -> tuple[Array, Array]:
         values = [self.space.unpack(theta)[name] for name in self.names]
@@ -98,6 +108,11 @@ class Product(Density):
     @property
     def cost(self) -> int:
         return sum(factor.cost for factor in self.factors)
+
+    @property
+    def known_log_mass(self) -> float | None:
+        masses: list[Any] = [factor.known_log_mass for factor in self.factors]
+        return None if None in masses else sum(masses)
 
     def evaluate(self, theta: Array, *, thorough: bool) -> tuple[Array, Array]:
         found = [factor.evaluate(theta, thorough=thorough) for factor in self.factors]

@@ -6,7 +6,7 @@ hold some parameters at an anchor, which drops the factors that depend on those 
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,12 +20,13 @@ from jaxpost.information import symmetry
 from jaxpost.information.design import Design, in_two_passes
 from jaxpost.information.expected import log_det
 from jaxpost.information.integrate import Route
+from jaxpost.information.probes import far_points, landmarks, near_points
 from jaxpost.priors.densities import Density, Formula
 from jaxpost.priors.table import tabulate
 
 Names = tuple[str, ...]
 
-_PROBES = 8
+_NEAR_PROBES, _FAR_PROBES, _MOST_PAIRS = 8, 128, 64
 _REACHES = (1.0, 0.1, 0.01, 0.001)  # covariates in large units need coefficients near 0
 
 
@@ -46,8 +47,8 @@ class Objective(Density):
     terms: Terms
     anchor: Any
     over: Names = static()
-    gram: str | None = static(default=None)
-    """The field of `Fits` that holds Σ m mᵀ, whose determinant goes beside J[upper]'s."""
+    action: Literal["shift", "rescale"] | None = static(default=None)
+    """For the default prior: what the block `lower` does to y, which gives it det Σ m mᵀ."""
 
     @property
     def space(self) -> Space:  # type: ignore[override]
@@ -63,18 +64,27 @@ class Objective(Density):
         return values.sum(), cause
 
     def each_term(self, theta: Array, *, thorough: bool) -> tuple[Array, Array, Array]:
-        """The terms, the information's relative error, and a `Cause`."""
+        """The terms, a bound on their error, and a `Cause`."""
 
         def term(masks: Terms) -> tuple[Array, Array, Array]:
             point = jnp.where(masks.held, self.anchor, theta)
             tally = self.design.tally(point, self.over, thorough=thorough)
-            value = log_det(tally.matrix, masks.upper) - log_det(tally.matrix, masks.lower)
-            if self.gram is not None:
-                gram = getattr(symmetry.fits(self.design, point, self.over), self.gram)
-                value += log_det(gram, masks.lower)
+            value, magnification = log_det(tally.matrix, masks.upper)
+            value -= log_det(tally.matrix, masks.lower)[0]
+            broken: Array | bool = False
+            if self.action is not None:
+                fits = symmetry.fits(self.design, point, self.over)
+                value += log_det(getattr(fits, f"{self.action}_gram"), masks.lower)[0]
+                broken = (
+                    masks.lower & (getattr(fits, f"{self.action}_misfit") > symmetry.BROKEN)
+                ).any()
             verdict = tally.verdict(self.design.route)
-            cause = first_cause((verdict > 0, verdict), (jnp.isnan(value), Cause.UNIDENTIFIED))
-            return value / 2, tally.error(self.design.route is Route.SAMPLED), cause
+            cause = first_cause(
+                (verdict > 0, verdict),
+                (jnp.isnan(value), Cause.UNIDENTIFIED),
+                (broken, Cause.BROKEN_SYMMETRY),
+            )
+            return value / 2, magnification * tally.error(self.design.route is Route.SAMPLED), cause
 
         values, errors, causes = jax.vmap(term)(self.terms)
         return values, errors.max(), first_cause(*((cause > 0, cause) for cause in causes))
@@ -85,7 +95,7 @@ class Objective(Density):
             return self
         linear = self.terms.held.all(axis=0)[space.leading_elements]
         linear[space.mask(self.over)] |= symmetry.find_symmetry(self.design, self.over).affine
-        return tabulate(self, linear, rows=self.design.weights.size)
+        return tabulate(self, linear, self.design.weights.size, landmarks(self.design))
 
 
 def jeffreys_rule(design: Design, blocks: Sequence[Names]) -> Density:
@@ -105,8 +115,8 @@ def default_rule(design: Design, block: Names) -> Density:
     if found is None or not found.block.any():
         return jeffreys_rule(design, [block])
     density = _objective(design, over, np.ones_like(found.block)[None], found.block[None])
-    gram = "shift_gram" if found.shifts.any() else "rescale_gram"
-    return _dropping_factors(dataclasses.replace(density, gram=gram), [block])
+    density = dataclasses.replace(density, action="shift" if found.shifts.any() else "rescale")
+    return _dropping_factors(density, [block])
 
 
 def reference_rule(design: Design, groups: Sequence[Names]) -> Density:
@@ -167,21 +177,30 @@ def _dropping_factors(density: Objective, blocks: Sequence[Names]) -> Objective:
             )
             usable = (causes[..., 0] == Cause.NONE).all(axis=0)
             mixed = np.array([1, -1, -1, 1]) @ values[:, usable, j]
-            if usable.sum() >= 2 and (abs(mixed) < 1e-7 + 4 * errors[:, usable].max()).all():
+            allowed = 1e-6 + 2 * errors[:, usable, 0].sum(axis=0)
+            if usable.sum() >= 2 and (abs(mixed) < allowed).all():
                 held[j] |= space.element_mask([other])
     return dataclasses.replace(density, terms=density.terms._replace(held=held), anchor=first[0])
 
 
 def _regular_points(density: Objective) -> np.ndarray:
-    for reach in _REACHES:
-        points = symmetry.probe_points(density.space, 2 * _PROBES, reach=reach)
-        causes = _terms_at(density, points)[-1]
-        if np.count_nonzero(causes == Cause.NONE) >= _PROBES // 2:
-            return points[causes == Cause.NONE][:_PROBES]
-    raise ValueError(
-        f"This prior needs points where {density.design.model.name} has Fisher information, and "
-        f"none was found. {Cause(causes.max()).explanation}"
+    """Points near and far at which the prior can be computed, with a well-conditioned one first."""
+    space, design = density.space, density.design
+    near = [near_points(space, _NEAR_PROBES, reach=reach) for reach in _REACHES]
+    far = (
+        [] if design.route is Route.SAMPLED else [far_points(space, _FAR_PROBES, landmarks(design))]
     )
+    points = np.concatenate(near + far)
+    _, errors, causes = _terms_at(density, points)
+    regular = np.flatnonzero(causes == Cause.NONE)
+    if len(regular) < 3:
+        raise ValueError(
+            f"This prior needs points where {design.model.name} has Fisher information, and too "
+            f"few were found. {list(Cause)[np.bincount(causes).argmax()].explanation}"
+        )
+    anchor = regular[np.argmax(errors[regular] <= max(1e-7, errors[regular].min()))]
+    others = np.random.default_rng(0).permutation(regular[regular != anchor])
+    return points[[anchor, *others[:_MOST_PAIRS]]]
 
 
 def _terms_at(density: Objective, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """Whether a prior has finite mass, by probing its far tails and integrating what lies between."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,7 +14,8 @@ from jaxpost_kernels.sobol import sobol
 
 _RAY = np.arange(2.0, 34.0, 2.0)
 _SLICES = 4
-_GRID_NODES = {1: 1025, 2: 193}
+_REACH, _LINE_NODES = 36.0, 4001
+_GRID_NODES = {1: 4097, 2: 257}
 _SOBOL_POINTS = 2**16
 _MOST_COORDINATES = 12
 _MOST_SETTINGS = 64  # of the discrete parameters
@@ -33,6 +35,8 @@ class Propriety:
 
 def probe(density: Density) -> Propriety:
     """Probe a density over its whole space."""
+    if (known := density.known_log_mass) is not None:
+        return Propriety("improper" if known else "proper", "it is a standard law", known, 0.0)
     space, inner = density.space, density.space.continuous
     settings = _settings(space)
     if settings is None or inner.size > _MOST_COORDINATES:
@@ -67,8 +71,35 @@ def probe(density: Density) -> Propriety:
                 if all(map(_fails_to_fall, heights(rays))):
                     reason = f"its mass does not fall off towards the {end} end of {name}"
                     return Propriety("improper", reason, np.inf, 0.0)
-        nodes, log_weights, halves = _nodes(inner.size)
-        return _integral(heights(nodes) + log_weights, halves, nodes)
+        centre, widths, several_peaks = _main_peak(heights, inner.size)
+        if several_peaks and inner.size > 1:
+            return Propriety("undetermined", "it has several peaks, which a grid may not resolve")
+        nodes, log_weights, halves = _nodes(widths)
+        return _integral(heights(centre + nodes) + log_weights, halves, nodes)
+
+
+def _main_peak(
+    heights: Callable[[np.ndarray], np.ndarray], size: int
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Climb one coordinate at a time. Gives the top, its widths, and whether a line had others."""
+    centre, widths, several = np.full(size, 0.1), np.ones(size), False
+    for k in list(range(size)) * min(size, 3):
+        line = np.linspace(-_REACH, _REACH, _LINE_NODES)
+        for _ in range(4):
+            found = np.nan_to_num(
+                heights(np.where(np.arange(size) == k, line[:, None], centre)),
+                nan=-np.inf,
+                neginf=-np.inf,
+            )
+            rises = np.diff((found > found.max() - 12).astype(int), prepend=0) > 0
+            several |= bool(rises.sum() > 1)
+            centre[k], step = line[found.argmax()], line[1] - line[0]
+            covered = np.count_nonzero(found > found.max() - 2)
+            widths[k] = min(covered * step / 4, 1.0)
+            if covered > 8:
+                break
+            line = centre[k] + np.linspace(-10, 10, _LINE_NODES) * step
+    return centre, widths, several
 
 
 def _settings(space: Space) -> list[dict[str, np.ndarray]] | None:
@@ -89,28 +120,26 @@ def _fails_to_fall(heights: np.ndarray) -> bool:
     steps = np.diff(heights[:last][-4:])
     if len(steps) < 3 or not np.isfinite(steps).all():
         return False
-    return bool((steps > -1e-3).all() and steps[-1] > steps[-2] - 1e-2)
+    return bool((steps > -2e-6).all() and steps[-1] > steps[-2] - 1e-2)
 
 
-def _nodes(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Nodes, log-weights, and the factors that turn them into a rule with fewer nodes."""
+def _nodes(widths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Offsets from the peak, log-weights, and factors that make a rule of fewer nodes from them."""
+    size = len(widths)
     if size in _GRID_NODES:
-        count, reach = _GRID_NODES[size], 36.0
+        count = _GRID_NODES[size]
         index = np.indices((count,) * size).reshape(size, -1).T
-        step = 2 * np.arcsinh(reach) / (count - 1)
-        t = step * (index - count // 2)
-        return (
-            np.sinh(t),
-            np.log(np.cosh(t) * step).sum(axis=1),
-            2.0**size * (index % 2 == 0).all(1),
-        )
-    u, width = sobol(size, _SOBOL_POINTS).T, 2.0
-    log_weights = -np.log(u * (1 - u) / width).sum(axis=1) - np.log(len(u))
-    return width * np.log(u / (1 - u)), log_weights, 2.0 * (np.arange(len(u)) < len(u) // 2)
+        steps = 2 * np.arcsinh(_REACH / widths) / (count - 1)
+        t = steps * (index - count // 2)
+        log_weights = np.log(widths * np.cosh(t) * steps).sum(axis=1)
+        return widths * np.sinh(t), log_weights, 2.0**size * (index % 2 == 0).all(axis=1)
+    u, spread = sobol(size, _SOBOL_POINTS).T, 2 * widths
+    log_weights = -np.log(u * (1 - u) / spread).sum(axis=1) - np.log(len(u))
+    return spread * np.log(u / (1 - u)), log_weights, 2.0 * (np.arange(len(u)) < len(u) // 2)
 
 
 def _integral(logs: np.ndarray, halves: np.ndarray, nodes: np.ndarray) -> Propriety:
-    known, radius = ~np.isnan(logs), abs(nodes).max(axis=1)
+    known, radius = ~np.isnan(logs), (abs(nodes) / abs(nodes).max(axis=0)).max(axis=1)
     if not np.isfinite(logs).any() or np.isposinf(logs).any():
         return Propriety("undetermined", "it could not be evaluated")
     top = logs[known].max()

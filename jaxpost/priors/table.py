@@ -18,6 +18,7 @@ from jaxpost.core.domains import real
 from jaxpost.core.space import Space
 from jaxpost.core.status import Cause
 from jaxpost.core.trees import Static, pytree, static
+from jaxpost.information.probes import far_points
 from jaxpost.priors.densities import Density
 from jaxpost_kernels.lanes import any_lane
 from jaxpost_kernels.polynomial import polynomial
@@ -27,6 +28,7 @@ TOLERANCE = 1e-6
 
 _NODES = 12
 _LAYOUTS = {0: (1, 1.0), 1: (32, 1.0), 2: (8, 2.0)}  # by dimension: pieces a side, and their width
+_FAR_CHECKS = 96
 _CHECKS = 3  # fresh points in each piece
 _MOST_INTEGRALS = 400_000
 _LINE_PROBES, _LINE_REACH = 8, 3.0
@@ -87,10 +89,11 @@ class Table(Density):
         return jnp.where(inside, value + (self.slopes * free).sum(), jnp.nan)
 
 
-def tabulate(density: Density, candidates: np.ndarray, rows: int) -> Density:
+def tabulate(density: Density, candidates: np.ndarray, rows: int, marks: np.ndarray) -> Density:
     """The density as a `Table`, or itself if too many coordinates are curved.
 
-    `candidates` marks the coordinates in which the model's structure suggests that it is linear.
+    `candidates` marks the coordinates in which the model's structure suggests that it is linear,
+    and `marks` are the model's landmarks, at which that is put to the test.
     """
     space, random = density.space, np.random.default_rng(0)
     if np.count_nonzero(~candidates) > max(_LAYOUTS):
@@ -141,6 +144,11 @@ def tabulate(density: Density, candidates: np.ndarray, rows: int) -> Density:
     miss = map_datasets(_interpolate, points.reshape(exact.size, -1), shared=table) - exact.ravel()
     passed = (abs(miss) < TOLERANCE / 2).reshape(len(points), -1).all(axis=1)
     coefficients[..., np.flatnonzero(hopeful)[~passed]] = np.nan
+    if linear.any():
+        far = far_points(space, _FAR_CHECKS, marks, np.abs(space.basis) @ linear > 0)
+        gaps = map_datasets(_interpolate, far, shared=table) - density.at_points(far)[0]
+        if (abs(gaps) > 10 * TOLERANCE).any():
+            return tabulate(density, np.zeros_like(linear), rows, marks)
     return table if passed.any() else density
 
 

@@ -11,6 +11,8 @@ from jaxpost.cli.main import main
 from tests.support import models, shared
 from tests.support.checks import close
 
+pytestmark = pytest.mark.portability
+
 CLEAN = "g,y,n,x\n007,1,5,0.5\n007,2,5,1\n007,4,5,3\nNA,3,5,1\nNA,4,6,2\nNA,1,4,0\n"
 NORMAL = "fit data.csv --model normal --y y --by g"
 

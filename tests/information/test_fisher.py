@@ -13,6 +13,7 @@ X = np.random.default_rng(0).normal(size=(30, 2))
 DESIGN = np.column_stack([np.ones(30), X])
 
 
+@pytest.mark.portability
 def test_small_cases():
     found = jp.fisher(models.weibull, {"shape": 2, "scale": 1})
     assert (found.status, found.cause, found.coordinates) == (jp.Status.OK, "", ("shape", "scale"))
@@ -67,9 +68,17 @@ def hidden_window(y, mu):
     return stats.uniform.logpdf(y, mu - 1, 2)
 
 
+@jp.model(support=jp.real, mu=jp.real)
+def stepped(y, mu):
+    core = 2 * st.norm.cdf(1) - 1
+    height = jnp.where(jnp.abs(y - mu) < 1, 1.3, (1 - 1.3 * core) / (1 - core))
+    return stats.norm.logpdf(y, mu) + jnp.log(height)
+
+
 @pytest.mark.parametrize(
     ("model", "point", "status", "cause"),
     [
+        (stepped, {"mu": 3}, "NOT_REGULAR", "moves"),
         (unnormalised, {"mu": 0}, "NOT_REGULAR", "total mass"),
         (redundant, {"a": 0.1, "b": 2}, "SINGULAR", "combination"),
         (models.uniform_upper, {"theta": 2}, "NOT_REGULAR", "moves"),
@@ -89,6 +98,14 @@ def test_rounding_in_the_users_density_is_flagged():
     found = quietly(jp.fisher, models.poisson, {"rate": [1e3, 1e13]})
     assert found.status.tolist()[0] is jp.Status.OK
     assert found.status.tolist()[1] is not jp.Status.OK
+
+
+def test_a_jump_that_stays_put_is_regular():
+    @jp.model(support=jp.interval(0, 3), p=jp.unit)
+    def histogram(y, p):
+        return jnp.log(jnp.where(y < 1, p, (1 - p) / 2))
+
+    close(jp.fisher(histogram, {"p": 0.2}).matrix, [[1 / 0.16]], 1e-6)
 
 
 def test_right_censoring_and_left_truncation():
@@ -155,6 +172,7 @@ def test_numpyro_distributions_are_models():
     assert matrix_error(found.matrix, np.eye(4) / 4) < found.error < 1e-3
 
 
+@pytest.mark.portability
 def test_a_distribution_without_a_support_attribute_as_in_distrax():
     class Shifted:
         def __init__(self, mean):
@@ -184,6 +202,7 @@ def test_poisson_sampler_falls_back_to_plain_draws():
     close(found.matrix, [[2.5]], found.error)
 
 
+@pytest.mark.portability
 def test_captured_constants_keep_float64():
     centres = np.array([1700000001.0, 1700000002.0])
     live = jax.jit(lambda x: x + centres)

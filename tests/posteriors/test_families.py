@@ -9,6 +9,8 @@ from scipy import optimize, stats
 import jaxpost as jp
 from tests.support.checks import close
 
+pytestmark = pytest.mark.portability
+
 RANDOM = np.random.default_rng(0)
 Y = RANDOM.normal(3, 2, 12)
 N, MEAN, SQUARES = len(Y), Y.mean(), ((Y - Y.mean()) ** 2).sum()

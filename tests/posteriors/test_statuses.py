@@ -4,6 +4,8 @@ import pytest
 import jaxpost as jp
 from tests.support.checks import close, quietly
 
+pytestmark = pytest.mark.portability
+
 LINE = np.arange(6.0)[:, None]
 NOISY = np.array([1.0, 3, 2, 5, 4, 7])
 

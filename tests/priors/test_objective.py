@@ -114,6 +114,7 @@ def test_a_finite_set_gets_equal_weights():
     close(alone.propriety().log_normaliser, np.log(3))
 
 
+@pytest.mark.portability
 def test_location_and_scale_are_reported():
     def report(model, **known):
         return jp.location_scale(model, **known).to_numpy().tolist()
@@ -125,8 +126,17 @@ def test_location_and_scale_are_reported():
     ]
     assert report(models.gamma)[1] == ["rate", "scale", "y * rate", "1/rate"]
     assert report(models.normal_logsd)[1][2:] == ["(y - mu) / exp(log_sigma)", "1"]
+    assert report(models.uniform_upper) == [["theta", "scale", "y / theta", "1/theta"]]
     assert report(jp.Poisson())[0][1] == "other"
     assert report(models.truncated_normal, lower=-1, upper=2)[0][1] == "other"
+
+
+def test_a_scale_that_differs_by_row_has_no_formula():
+    @jp.model(support=jp.positive, a=jp.real, b=jp.real)
+    def lifetime(y, a, b, x):
+        return models.exponential_mean(y, jnp.exp(a + b * x))
+
+    assert jp.location_scale(lifetime, x=X)["pivot"].tolist() == ["y / exp(a)", "y / scale(b)"]
 
 
 def to_sigma(variance):
@@ -148,7 +158,7 @@ def test_reparameterised_model():
     exact = np.diag([special.polygamma(1, 2) - 0.5, 2 / 9])
     close(jp.fisher(model, {"shape": 2, "mean": 3}).matrix, exact, atol=1e-8)
     with pytest.raises(ValueError, match="one-to-one"):
-        jp.reparameterise(models.gamma, lambda t: {"rate": t**2}, t=jp.real)
+        jp.reparameterise(models.gamma, lambda t: {"rate": (t - 3) ** 2}, t=jp.real)
     with pytest.raises(ValueError, match="leaves the domain"):
         jp.reparameterise(models.gamma, lambda t: {"rate": t}, t=jp.real)
 
@@ -163,6 +173,17 @@ def test_reparameterised_model():
             lambda: jp.prior(jp.Normal(), lambda mu: -jnp.log1p(mu**2), sigma=1),
             "proper",
             np.log(np.pi),
+        ),
+        (lambda: jp.prior(jp.Poisson(), jp.priors.Gamma(1e-4, 1e-4)), "proper", 0),
+        (
+            lambda: jp.prior(jp.Normal(), lambda mu, sigma: stats.norm.logpdf(mu, 1000) - sigma),
+            "proper",
+            0,
+        ),
+        (
+            lambda: jp.prior(jp.Poisson(), lambda rate: -0.9999 * jnp.log(rate) - rate),
+            "undetermined",
+            np.nan,
         ),
         (lambda: jp.prior(jp.Normal(), "flat"), "improper", np.inf),
         (lambda: jp.prior(jp.Poisson(), jp.priors.Power(-1)), "improper", np.inf),

@@ -17,6 +17,7 @@ def normal_prior():
 
 
 @pytest.mark.parametrize("wide", [False, True])
+@pytest.mark.portability
 def test_jit_vmap_and_grad_in_the_callers_precision(normal_prior, wide):
     with jax.enable_x64(wide):
         point = {"mu": jnp.array([0.0, 1e6]), "sigma": jnp.array([2.0, 1e-3])}
@@ -52,6 +53,7 @@ def test_gradient_beyond_the_table_and_across_a_moving_kink():
     close(slopes, (1 / (1 - c) - 1 / c) / 2, 1e-5)
 
 
+@pytest.mark.portability
 def test_gradient_of_a_design_dependent_prior():
     x, beta = np.random.default_rng(0).normal(size=(20, 3)), np.array([0.5, -1, 0])
 
