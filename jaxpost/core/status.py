@@ -136,8 +136,8 @@ class Cause(IntEnum):
     )
     UNIDENTIFIED = (
         "SINGULAR",
-        "some parameter, or combination of them, does not change the distribution",
-        "Fix or remove a redundant parameter, or give more rows of inputs.",
+        "some parameter, or combination of them, changes the distribution too little to tell",
+        "Fix or remove a redundant parameter, centre the covariates, or give more rows.",
     )
 
     NO_MASS_FOUND = (

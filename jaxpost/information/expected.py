@@ -13,12 +13,12 @@ from jaxpost.core.status import Cause, first_cause
 from jaxpost.core.trees import Tree
 from jaxpost.information.integrate import Route, first_sums, over_windows, redone, route_of
 from jaxpost.information.site import Site, Sums
-from jaxpost_kernels.linalg import pivots
+from jaxpost_kernels.linalg import pivots_and_inverse
 
 TOLERANCE = 1e-6
 _QUICK_TOLERANCE, _QUICK_BIAS = 2e-7, 5e-9
 _SAMPLED_TOLERANCE = 0.1
-_SMALLEST_PIVOT = 1e-13
+_SINGULAR_CONDITION = 1e12
 
 
 class Tally(NamedTuple):
@@ -96,9 +96,10 @@ def log_det(matrix: Array, mask: Array | np.ndarray) -> tuple[Array, Array]:
     diagonal = jnp.where(mask, jnp.diagonal(matrix), 1.0)
     root = lax.rsqrt(diagonal)
     both = mask[:, None] & mask[None]
-    found = pivots(jnp.where(both, matrix * root[:, None] * root[None], jnp.eye(len(matrix))))
-    value = jnp.where((found > _SMALLEST_PIVOT).all(), jnp.log(found * diagonal).sum(), jnp.nan)
-    return value, 1 / found.min()
+    scaled = jnp.where(both, matrix * root[:, None] * root[None], jnp.eye(len(matrix)))
+    pivots, inverse = pivots_and_inverse(scaled)
+    regular = (pivots > 0).all() & (inverse.max() < _SINGULAR_CONDITION)
+    return jnp.where(regular, jnp.log(pivots * diagonal).sum(), jnp.nan), inverse.sum()
 
 
 def weighted_total(each: Tree, weights: Array) -> Tree:

@@ -29,10 +29,10 @@ def location_scale(model: Model, /, *, inputs: Values | None = None, **known: An
     symmetry = find_symmetry(design, space.names)
     if symmetry.fits is not None:
         fits, values = symmetry.fits, symmetry.points[:, space.leading_elements]
-        shift, stretch = fits.shift / fits.rows[:, None], fits.stretch / fits.rows[:, None]
+        shift, mean = fits.shift / fits.rows[:, None], fits.stretch / fits.rows[:, None]
         # A rescaling that differs from row to row has no formula of its own.
-        same = np.isclose(fits.stretch_squared / fits.rows[:, None], stretch**2, rtol=1e-6, atol=0)
-        stretch = np.where(same, stretch, np.nan)
+        same = np.isclose(fits.stretch_squared / fits.rows[:, None], mean**2, rtol=1e-6, atol=0)
+        stretch = np.where(same, mean, np.nan)
         movers = np.flatnonzero(symmetry.shifts)
         centred = "y"
         if len(movers):

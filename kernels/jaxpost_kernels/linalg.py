@@ -37,15 +37,18 @@ def log_abs_det(triangular: Array) -> Array:
     return jnp.sum(jnp.log(jnp.abs(jnp.diagonal(triangular))))
 
 
-def pivots(matrix: Array) -> Array:
-    """The squared diagonal of a symmetric matrix's Cholesky factor.
+def pivots_and_inverse(matrix: Array) -> tuple[Array, Array]:
+    """The squared diagonal of a symmetric matrix's Cholesky factor, and its inverse's diagonal.
 
-    Unlike `slogdet`, they show a singular or indefinite matrix: a pivot is tiny, negative or NaN.
+    Unlike `slogdet`, they show a singular or indefinite matrix: by being huge, negative or NaN.
     """
-    if len(matrix) > _UNROLL_UP_TO:
-        return jnp.diagonal(jnp.linalg.cholesky(matrix)) ** 2
-    found = []
-    while len(matrix):
-        found.append(matrix[0, 0])
-        matrix = matrix[1:, 1:] - matrix[1:, :1] * (matrix[:1, 1:] / matrix[0, 0])
-    return jnp.stack(found)
+    size = len(matrix)
+    if size > _UNROLL_UP_TO:
+        upper = jnp.linalg.cholesky(matrix).T
+        return jnp.diagonal(upper) ** 2, (invert_upper(upper) ** 2).sum(axis=1)
+    rows, pivots, inverse = jnp.hstack([matrix, jnp.eye(size)]), [], jnp.zeros(size)
+    for _ in range(size):
+        pivots.append(rows[0, 0])
+        inverse += rows[0, -size:] ** 2 / rows[0, 0]
+        rows = rows[1:, 1:] - rows[1:, :1] * (rows[:1, 1:] / rows[0, 0])
+    return jnp.stack(pivots), inverse
