@@ -42,10 +42,11 @@ def map_draws(
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f'dtype is "float64" or "float32", not {dtype!r}.')
     count = len(jax.tree.leaves(sampler)[0])
-    shapes = draw_shapes(sampler)
+    shapes, slots = _traced(sampler)
     results = {name: allocate((count, draws, *shape), dtype) for name, shape in shapes.items()}
 
-    per_draw = sum(map(math.prod, shapes.values()))
+    # A small result may come from many random numbers, as an outcome does from a covariance.
+    per_draw = max(sum(map(math.prod, shapes.values())), slots // 2)
     budget = max(1, _TILE_CHUNKS * chunk_elements() // per_draw)
     width = min(draws, _WIDEST_TILE, budget)
     if chunk_size is None:
@@ -73,22 +74,29 @@ def map_draws(
 
 def draw_shapes(sampler: Sampler) -> dict[str, tuple[int, ...]]:
     """The shape of one draw of each quantity, in the sampler's order."""
+    return _traced(sampler)[0]
+
+
+def _traced(sampler: Sampler) -> tuple[dict[str, tuple[int, ...]], int]:
+    """The shapes of one draw, and how many uniforms it takes."""
     leaves, structure = jax.tree.flatten(sampler)
-    one = tuple(jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype) for leaf in leaves)
-    return _traced_shapes(structure, one)
+    return _trace_one(structure, tuple(jax.ShapeDtypeStruct(a.shape[1:], a.dtype) for a in leaves))
 
 
 @functools.lru_cache(maxsize=256)
-def _traced_shapes(structure: Any, leaves: Tree) -> dict[str, tuple[int, ...]]:
-    shapes: dict[str, tuple[int, ...]] = {}
+def _trace_one(structure: Any, leaves: Tree) -> tuple[dict[str, tuple[int, ...]], int]:
+    found = []
 
     def record(sampler: Sampler) -> None:
         zero = jnp.zeros((), jnp.uint64)
-        drawn = sampler.draw(lambda _: Stream(zero, zero, zero[None], zero))
-        shapes.update({name: values.shape[:-1] for name, values in drawn.items()})
+        stream = Stream(zero, zero, zero[None], zero)
+        drawn = sampler.draw(lambda _: stream)
+        found.append(
+            ({name: values.shape[:-1] for name, values in drawn.items()}, stream.slots_used)
+        )
 
     in_float64(lambda: jax.eval_shape(record, jax.tree.unflatten(structure, leaves)))
-    return shapes
+    return found[0]
 
 
 def _tile(layout: Static, samplers: Sampler, positions: Array) -> dict[str, Array]:

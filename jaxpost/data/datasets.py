@@ -90,7 +90,8 @@ class Datasets:
                 statistics(rows, datasets), causes, grouping.sizes - dropped, dropped
             )
 
-        parts = in_threads(reduce_piece, self.grouping.pieces())
+        width = sum(map(math.prod, self.shapes.values()))
+        parts = in_threads(reduce_piece, self.grouping.pieces(width))
         done, first = next(parts)
         whole = first.placed(done, self.grouping.count)
         for datasets, part in parts:

@@ -41,8 +41,8 @@ class Grouping(ABC):
         """The rows, dataset by dataset."""
 
     @abstractmethod
-    def pieces(self) -> Iterator[Piece]:
-        """Cut the rows into pieces of bounded size."""
+    def pieces(self, width: int) -> Iterator[Piece]:
+        """Cut rows of `width` values each into pieces of bounded size."""
 
     def buckets(
         self, arrays: Sequence[np.ndarray]
@@ -68,6 +68,12 @@ def padded_length(sizes: np.ndarray) -> np.ndarray:
     """Round up by at most a quarter. It depends on a dataset's own size, not on its neighbours."""
     step = 2 ** np.maximum(np.frexp(sizes)[1].astype(np.int64) - 3, 0)
     return -(-sizes // step) * step
+
+
+def _piece_lengths(width: int) -> tuple[int, int]:
+    """The rows of a usual piece, and of the longest dataset that is not cut."""
+    divisor = max(1, width // 8)
+    return max(1, _PIECE_ROWS // divisor), max(1, _LONGEST_RUN // divisor)
 
 
 class Runs(Grouping):
@@ -98,18 +104,18 @@ class Runs(Grouping):
     def in_order(self, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         return arrays
 
-    def pieces(self) -> Iterator[Piece]:
-        ends = np.cumsum(self.sizes)
-        first = 0
+    def pieces(self, width: int) -> Iterator[Piece]:
+        usual, longest = _piece_lengths(width)
+        ends, first = np.cumsum(self.sizes), 0
         while first < self.count:
             start = int(ends[first] - self.sizes[first])
-            last = max(first + 1, int(np.searchsorted(ends, start + _PIECE_ROWS, side="right")))
+            last = max(first + 1, int(np.searchsorted(ends, start + usual, side="right")))
             stop = int(ends[last - 1])
-            if stop - start <= _LONGEST_RUN:
+            if stop - start <= longest:
                 yield slice(start, stop), slice(first, last), Runs(self.sizes[first:last])
             else:
-                for cut in range(start, stop, _LONGEST_RUN):
-                    size = min(_LONGEST_RUN, stop - cut)
+                for cut in range(start, stop, longest):
+                    size = min(longest, stop - cut)
                     yield slice(cut, cut + size), slice(first, last), Runs(np.array([size]))
             first = last
 
@@ -140,9 +146,9 @@ class Owners(Grouping):
         order = np.argsort(self._owners, kind="stable")
         return [array.take(order, axis=0) for array in arrays]
 
-    def pieces(self) -> Iterator[Piece]:
+    def pieces(self, width: int) -> Iterator[Piece]:
         # Each piece yields statistics for every dataset, so it must hold more rows than that.
-        length = max(_LONGEST_RUN, 2 * self.count)
+        length = max(_piece_lengths(width)[1], 2 * self.count)
         for start in range(0, len(self._owners), length):
             rows = slice(start, start + length)
             yield rows, slice(0, self.count), Owners(self._owners[rows], self.count)

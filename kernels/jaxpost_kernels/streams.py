@@ -48,7 +48,7 @@ class Stream:
     def __init__(self, seed: Array, dataset: Array, draws: Array, lane: Array) -> None:
         self._key = splitmix(splitmix(seed, jnp.zeros_like(seed)), (dataset << 32) | lane)
         self._draws = draws
-        self._slots_used = 0
+        self.slots_used = 0
 
     def normal(self, shape: Shape = ()) -> Array:
         """Standard normals by Box and Muller's transform; they reach ±8.57."""
@@ -57,8 +57,8 @@ class Stream:
 
     def uniform(self, shape: Shape = ()) -> Array:
         """Uniforms with 52 random bits, never 0 or 1."""
-        slots = self._slots_used + jnp.arange(math.prod(shape), dtype=jnp.uint64)
-        self._slots_used += len(slots)
+        slots = self.slots_used + jnp.arange(math.prod(shape), dtype=jnp.uint64)
+        self.slots_used += len(slots)
         starts = splitmix(self._key, slots.reshape(*shape, 1))
         return _open_unit(splitmix(*jnp.broadcast_arrays(starts, self._draws)))
 
