@@ -73,6 +73,7 @@ class DerivedSolution(Solution):
     """Keeps no points: each question is answered with as many as its tolerance needs."""
 
     method = "quasi-monte-carlo"
+    existence = "propriety by theorem, moments by probing"
 
     def __init__(self, parent: Solution, functions: Functions, tolerance: float) -> None:
         self._parent, self._tolerance = parent, tolerance

@@ -29,6 +29,7 @@ class ExactSolution(Solution):
     """One conjugate law per dataset; all of its numbers are NaN where there is no posterior."""
 
     method = "exact"
+    existence = "propriety and moments by theorem"
 
     def __init__(
         self, family: Conjugate, free: Free, prior: Law, data: Reduced, likelihood: LogLikelihood

@@ -15,6 +15,8 @@ class Solution(ABC):
     """Many posteriors. Arrays lead with the datasets and end with a value's own axes."""
 
     method: ClassVar[str]
+    existence: ClassVar[str]
+    """How it was decided that the posterior is proper, and which of its moments exist."""
     shapes: Mapping[str, tuple[int, ...]]
     """The shape of each quantity."""
     causes: np.ndarray

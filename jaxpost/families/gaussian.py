@@ -130,7 +130,7 @@ class Gaussian(Conjugate):
             squares = statistics.squares + statistics.weight * statistics.mean**2
             spread = prior.after(statistics.rows / 2, squares / 2)
             return spread, first_cause(
-                ((spread.shape <= 0), Cause.TOO_FEW), (spread.rate <= 0, Cause.NO_SPREAD)
+                (spread.shape <= 0, Cause.TOO_FEW), (spread.rate <= 0, Cause.NO_SPREAD)
             )
         if not isinstance(prior, NormalInverseGamma):
             location, _, cause = self.update_location(prior, statistics)

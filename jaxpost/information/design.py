@@ -54,10 +54,7 @@ class Design:
             )
         columns = {name: _as_rows(model, name, value) for name, value in known.items()}
         shapes = {name: column.shape[1:] for name, column in columns.items()}
-        for name, value in (at or {}).items():
-            if name in model.parameters and (ndim := value_ndim(model, name)):
-                shapes.setdefault(name, np.shape(value)[-ndim:])
-        model = model.sized(shapes)
+        model = model.sized(value_shapes(model, at or {}) | shapes)
         for name, column in columns.items():
             model.check_values(name, column)
         space = Space.of(model, model.parameters.keys() - known.keys())
@@ -119,6 +116,15 @@ def in_two_passes(
     if len(again):
         put(found, again, run(points[again], shared=(subject, Static(True)), cost=16 * cost))
     return found
+
+
+def value_shapes(model: Model, values: Values) -> dict[str, tuple[int, ...]]:
+    """The shape of one value of each vector or matrix parameter, without its batch axes."""
+    return {
+        name: np.shape(values[name])[-len(domain.shape) :]
+        for name, domain in model.parameters.items()
+        if name in values and domain.shape
+    }
 
 
 def _as_rows(model: Model, name: str, value: Any) -> np.ndarray:

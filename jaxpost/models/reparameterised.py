@@ -110,7 +110,7 @@ def reparameterise(subject: Model | Prior, to_old: ToOld, /, **new: Domain) -> M
     change = _change(old, to_old, new)
     density = Transformed(Space(tuple(change.applied(old).items())), change, subject.density)
     setting = Setting(_changed(subject.setting.model, change), subject.setting.known)
-    return Prior(setting, density, f"transformed {subject.name}")
+    return Prior(setting, lambda _: density, f"transformed {subject.name}")
 
 
 def check_invariance(prior: Prior, to_old: ToOld, /, **new: Domain) -> Invariance:

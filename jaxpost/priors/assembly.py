@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxpost.batch.workers import in_float64
 from jaxpost.core.functions import check_arguments
-from jaxpost.core.model import Model, Values, check_model
+from jaxpost.core.model import Model, Values
 from jaxpost.core.space import Space
 from jaxpost.distributions.normal import NormalInverseGamma
 from jaxpost.information.design import Design
@@ -28,6 +28,13 @@ class Setting:
     model: Model
     known: Values
 
+    @property
+    def awaits_size(self) -> bool:
+        """Whether only a parameter's value can tell the length of the outcome."""
+        unsized = any(0 in domain.shape for domain in self.model.parameters.values())
+        fixed = self.known.keys() & self.model.parameters.keys()
+        return unsized and bool(self.model.outcome_ndim) and not fixed
+
     @functools.cached_property
     def design(self) -> Design:
         """The experiment, for the priors that come from its information."""
@@ -43,7 +50,6 @@ class Setting:
     @functools.cached_property
     def space(self) -> Space:
         """The free parameters."""
-        check_model(self.model)
         declared = Space.of(self.model, self.model.parameters.keys() - self.known.keys())
         expected = self.model.parameters.keys() | self.model.inputs.keys()
         is_sized = all(0 not in domain.shape for _, domain in declared.items)

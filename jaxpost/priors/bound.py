@@ -11,8 +11,9 @@ import numpy as np
 
 from jaxpost.batch.float64 import Float64Function
 from jaxpost.core.messages import unknown
-from jaxpost.core.model import Model, Values
+from jaxpost.core.model import Model, Values, check_model
 from jaxpost.core.status import statuses, warn_of
+from jaxpost.information.design import value_shapes
 from jaxpost.priors import named, objective
 from jaxpost.priors.assembly import Setting, assemble
 from jaxpost.priors.densities import Density
@@ -30,10 +31,21 @@ class Prior:
     It is a density in the parameters as declared; for a simplex, in all but its last element.
     """
 
-    def __init__(self, setting: Setting, density: Density, name: str, rule: Any = None) -> None:
-        self.setting, self.density, self.name = setting, density, name
+    def __init__(
+        self, setting: Setting, build: Callable[[Setting], Density], name: str, rule: Any = None
+    ) -> None:
+        self.setting, self.name, self._build = setting, name, build
         self.rule = rule
         """The `prior=` argument that gives this prior, if there is one."""
+        self._by_size: dict[Model, Prior] = {}
+        self._density = None if setting.awaits_size else build(setting)
+
+    @property
+    def density(self) -> Density:
+        """The traceable density."""
+        if self._density is None:
+            raise ValueError(f"This needs the model's size, as in {self.setting.model.name}(3).")
+        return self._density
 
     def __repr__(self) -> str:
         return f"<{self.name} prior on {', '.join(self.parameters)} of {self.setting.model.name}>"
@@ -41,7 +53,7 @@ class Prior:
     @property
     def parameters(self) -> Names:
         """The names of the free parameters."""
-        return self.density.space.names
+        return tuple(n for n in self.setting.model.parameters if n not in self.setting.known)
 
     def log_prob(self, values: Values, /) -> Any:
         """The log-density at a value for each parameter; arrays broadcast to a batch.
@@ -49,21 +61,31 @@ class Prior:
         It is -inf outside the domains, and NaN where `status` is not `OK`. It works under `jit`,
         `vmap` and `grad`, where it computes in float64 and returns the caller's precision.
         """
+        sized = self._sized_for(values)
         if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(dict(values))):
-            log_prob, causes = self._concrete(values)
+            log_prob, causes = sized._concrete(values)
             warn_of(causes, "points", "See .status().")
             return log_prob[()]
-        points = self.density.space.pack(values)
+        points = sized.density.space.pack(values)
         points = points.astype(jnp.result_type(points.dtype, jnp.float32))
-        return self._traced.apply(points.reshape(-1, points.shape[-1])).reshape(points.shape[:-1])
+        return sized._traced.apply(points.reshape(-1, points.shape[-1])).reshape(points.shape[:-1])
 
     def status(self, values: Values, /) -> Any:
         """A `Status` for each point."""
-        return statuses(self._concrete(values)[1])
+        return statuses(self._sized_for(values)._concrete(values)[1])
 
     def propriety(self) -> Propriety:
         """Whether the prior is proper, improper or undetermined, and its mass if proper."""
         return probe(self._tabulated)
+
+    def _sized_for(self, values: Values) -> "Prior":
+        """The prior for vectors as long as these, if nothing else has set their length."""
+        if self._density is not None:
+            return self
+        model = self.setting.model.sized(value_shapes(self.setting.model, values))
+        if model not in self._by_size:
+            self._by_size[model] = Prior(Setting(model, self.setting.known), self._build, self.name)
+        return self._by_size[model]
 
     @functools.cached_property
     def _tabulated(self) -> Density:
@@ -96,7 +118,7 @@ def prior(model: Model, rule: Any, /, *, inputs: Values | None = None, **known: 
     alone. Inputs and fixed parameters are bound as in `fisher`.
     """
     setting = _setting(model, known, inputs)
-    return Prior(setting, assemble(setting, rule), named.describe(rule), rule)
+    return Prior(setting, lambda each: assemble(each, rule), named.describe(rule), rule)
 
 
 def jeffreys(model: Model, /, *, inputs: Values | None = None, **known: Any) -> Prior:
@@ -135,16 +157,20 @@ def reference(
 
 
 def _setting(model: Model, known: Values, inputs: Values | None) -> Setting:
+    check_model(model)
     return Setting(model, {n: v for n, v in {**known, **(inputs or {})}.items() if v is not None})
 
 
 def _grouped(setting: Setting, rule: Callable[..., Density], name: str, given: Groups) -> Prior:
     groups = [(group,) if isinstance(group, str) else tuple(group) for group in given]
-    listed, free = [each for group in groups for each in group], setting.space.names
+    listed, free = (
+        [each for group in groups for each in group],
+        setting.model.parameters.keys() - setting.known.keys(),
+    )
     for each in listed:
         if each not in free:
             raise unknown("free parameter", each, free)
     if sorted(listed) != sorted(free) or not all(groups):
-        raise ValueError(f"The groups must hold each of {', '.join(free)} exactly once.")
+        raise ValueError(f"The groups must hold each of {', '.join(sorted(free))} exactly once.")
     described = " | ".join(", ".join(group) for group in groups)
-    return Prior(setting, rule(setting.design, groups), f"{name} ({described})")
+    return Prior(setting, lambda each: rule(each.design, groups), f"{name} ({described})")

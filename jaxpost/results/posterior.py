@@ -53,6 +53,11 @@ class Posterior:
         return self._solution.method
 
     @property
+    def existence(self) -> str:
+        """How propriety, and the existence of moments, were decided."""
+        return self._solution.existence
+
+    @property
     def parameters(self) -> tuple[str, ...]:
         """The names of the free parameters, or of the derived quantities."""
         return tuple(self._solution.shapes)
@@ -259,7 +264,7 @@ class Posterior:
             f"Posterior of {', '.join(self.parameters)} in {self.model.name}",
             f"  datasets: {count:,} ({counts})",
             f"  prior:    {self.prior}",
-            f"  method:   {self.method}",
+            f"  method:   {self.method}; {self.existence}",
         ]
         if dropped := self._problem.reduced.dropped.sum():
             lines.append(f"  dropped:  {dropped:,} rows with missing values")

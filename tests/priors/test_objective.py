@@ -52,8 +52,16 @@ def test_linear_regression_priors(name, power):
 )
 def test_multivariate_normal_priors(name, power):
     cov = A[:, None, None] * np.eye(2) + B[:, None, None]
-    prior = jp.prior(jp.MultivariateNormal(2), name)
+    prior = jp.prior(jp.MultivariateNormal(), name)
     proportional(prior, {"mu": np.c_[B, A], "cov": cov}, -power * np.linalg.slogdet(cov)[1])
+
+
+def test_multinomial_prior_takes_its_size_from_the_values():
+    prior = jp.jeffreys(jp.Multinomial(), trials=10)
+    for p in ([0.2, 0.8], [0.2, 0.3, 0.5]):
+        close(prior.log_prob({"p": p}), ((len(p) - 1) * np.log(10) - np.log(p).sum()) / 2)
+    post = jp.fit(jp.Multinomial(), y=[1, 2, 0], prior=prior)
+    close(post.mean()["p"], np.array([1.5, 2.5, 0.5]) / 4.5)
 
 
 def test_jeffreys_is_flat_in_log_sigma():
