@@ -29,6 +29,7 @@ class PowerGamma(Marginal, Law):
         first = log_gamma_ratio(self.shape, self.power)
         second = log_gamma_ratio(self.shape, 2 * self.power)
         mean = self._from_log_f(first / self.power)
+        mean = jnp.where(self.power == 1, self.shape / self.rate, mean)  # with no rounding at all
         sd = mean * jnp.sqrt(jnp.expm1(second - 2 * first))
         return (
             jnp.where(self.shape + self.power <= 0, jnp.inf, mean),
