@@ -66,7 +66,7 @@ class Stream:
 def splitmix(state: Array, position: Array) -> Array:
     """The output at a position, from 0, of SplitMix64 (Steele, Lea and Flood 2014) from a state.
 
-    Philox4x32-10 in its place doubles the time that a draw takes on a CPU.
+    Philox4x32-10 in its place would take nearly half of the time of a draw on a CPU.
     """
     z = state + (position + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
     z = (z ^ (z >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
