@@ -1,7 +1,7 @@
 """A model: the log-density of one observation, and where its outcome and parameters live."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -112,6 +112,10 @@ class Model(ABC):
             yield outside, Cause.COUNT_TOO_LARGE
         yield outside, Cause.OUTSIDE_SUPPORT
 
+    def free(self, known: Container[str]) -> tuple[str, ...]:
+        """The parameters that a call with these known names leaves free, in declared order."""
+        return tuple(name for name in self.parameters if name not in known)
+
     def domain_of(self, name: str) -> Domain | None:
         """The domain of a parameter or an input."""
         return self.parameters[name] if name in self.parameters else self.inputs[name].domain
@@ -156,6 +160,6 @@ def bind(model: Model, keywords: Values, inputs: Values | None) -> tuple[Model, 
             given[name] = declared.default
         if name not in given and declared.required:
             raise ValueError(f"{model.name} needs `{name}`: a column name, an array or a number.")
-    if model.parameters.keys() <= given.keys():
+    if not model.free(given):
         raise ValueError(f"Every parameter of {model.name} is fixed; leave at least one free.")
     return model, given

@@ -113,18 +113,18 @@ class Triangle(NamedTuple):
     def merge(self, other: "Triangle") -> "Triangle":
         """The triangle of both sets of rows."""
         origin = np.where(self.rows[:, None] > 0, self.origin, other.origin)
-        moved = shifted(other.root, other.origin - origin)
+        moved = _shifted(other.root, other.origin - origin)
         return Triangle(
             self.rows + other.rows, _root(np.concatenate([self.root, moved], 1)), origin
         )
 
     def plain_root(self, more: Array | None = None) -> Array:
         """One dataset's triangle for the columns as given, with more such rows. Traceable."""
-        root = self.root if more is None else stack_roots(self.root, shifted(more, -self.origin))
-        return shifted(root, self.origin)
+        root = self.root if more is None else stack_roots(self.root, _shifted(more, -self.origin))
+        return _shifted(root, self.origin)
 
 
-def shifted(rows: Any, amounts: Any) -> Any:
+def _shifted(rows: Any, amounts: Any) -> Any:
     """Add a multiple of the first column, the intercept's, to each of the others."""
     return rows + rows[..., :1] * amounts[..., None, :]
 

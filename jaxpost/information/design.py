@@ -57,7 +57,7 @@ class Design:
         model = model.sized(value_shapes(model, at or {}) | shapes)
         for name, column in columns.items():
             model.check_values(name, column)
-        space = Space.of(model, model.parameters.keys() - known.keys())
+        space = Space.of(model, model.free(known))
         if space.size > MOST_COORDINATES:
             raise ValueError(
                 f"{space.size} coordinates are more than the {MOST_COORDINATES} allowed."

@@ -35,7 +35,7 @@ def observed_information(
     model, known = bind(model, known, inputs)
     datasets = read(model, data, y, by, known)
     model = model.sized(datasets.shapes)
-    space, batch = Space.of(model, model.parameters.keys() - known.keys()), datasets.batch_shape
+    space, batch = Space.of(model, model.free(known)), datasets.batch_shape
     points = space.pack(at, np).astype(np.float64)
     if points.shape[:-1] not in ((), batch):
         raise ValueError(f"Give one point, or one per dataset, {batch}; not {points.shape[:-1]}.")

@@ -18,7 +18,7 @@ from jaxpost.information.design import Design
 from jaxpost.information.expected import underlying
 from jaxpost.information.site import Site
 
-DECADES = np.concatenate([10.0 ** np.arange(-6, 7), -(10.0 ** np.arange(1, 7))])
+_DECADES = np.concatenate([10.0 ** np.arange(-6, 7), -(10.0 ** np.arange(1, 7))])
 
 
 def near_points(space: Space, count: int, *, reach: float = 1.0) -> np.ndarray:
@@ -41,7 +41,7 @@ def far_points(space: Space, count: int, marks: np.ndarray, roaming: Any = True)
     """Near points with half of the `roaming` elements moved to a mark or to a power of ten."""
     random, points = np.random.default_rng(1), near_points(space, count)
     own = random.choice(marks, points.shape) if len(marks) else points
-    far = np.where(random.random(points.shape) < 0.5, own, random.choice(DECADES, points.shape))
+    far = np.where(random.random(points.shape) < 0.5, own, random.choice(_DECADES, points.shape))
     far = far * random.uniform(0.999, 1.001, points.shape)
     values, moves = space.unpack(far), (random.random(points.shape) < 0.5) & roaming
     for name, domain in space.items:

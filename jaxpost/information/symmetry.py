@@ -4,7 +4,7 @@ A shift has the score m·∂log p/∂y and a rescaling has m·(1 + y·∂log p/�
 are identities in y, so a regression over a few outcomes decides them and gives m.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,8 @@ _NO_ACTION = 1e-250  # a sum of squared scores so small that underflow has had a
 _NEAR_PROBES, _FAR_PROBES = 8, 192
 _SANE_SPREAD = 1e15  # beyond this factor from 1, a density's own arithmetic cannot be trusted
 
+Action = Literal["shift", "rescale"]
+
 
 class Fits(NamedTuple):
     """Sums over rows. Misfits are squared relative residuals, by coordinate."""
@@ -43,6 +45,12 @@ class Fits(NamedTuple):
     """Σ of the rescaling's m in the affine fit."""
     stretch_squared: Array
     rows: Array
+
+    def of(self, action: Action) -> tuple[Array, Array]:
+        """Σ m mᵀ and the misfit, for a shift or for a rescaling."""
+        if action == "shift":
+            return self.shift_gram, self.shift_misfit
+        return self.rescale_gram, self.rescale_misfit
 
 
 class Symmetry(NamedTuple):

@@ -160,13 +160,11 @@ def _change(old: Mapping[str, Domain], to_old: ToOld, new: Mapping[str, Domain])
         raise ValueError("The new parameters must have as many coordinates as those they replace.")
     shared = Transformed(source, change, Formula(Space(tuple(old.items()))))
     # Far out a sound function may overflow, so only a change of sign counts against it there.
-    points = np.concatenate(
-        [near_points(source, 64), far_points(source, 192, np.array([-5.0, 5.0]))]
-    )
-    inside, signs = map_datasets(_orientation, points, shared=shared, cost=32)
-    if not inside[:64].all():
+    near, far = near_points(source, 64), far_points(source, 192, np.array([-5.0, 5.0]))
+    inside, signs = map_datasets(_orientation, np.concatenate([near, far]), shared=shared, cost=32)
+    if not inside[: len(near)].all():
         raise ValueError(f"The function leaves the domain of {', '.join(result)}.")
-    if abs(signs[:64].sum()) != 64 or (inside & (signs == -signs[0])).any():
+    if abs(signs[: len(near)].sum()) != len(near) or (inside & (signs == -signs[0])).any():
         raise ValueError("The function is not one-to-one: its Jacobian vanishes or changes sign.")
     return change
 

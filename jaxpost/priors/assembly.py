@@ -50,7 +50,7 @@ class Setting:
     @functools.cached_property
     def space(self) -> Space:
         """The free parameters."""
-        declared = Space.of(self.model, self.model.parameters.keys() - self.known.keys())
+        declared = Space.of(self.model, self.model.free(self.known))
         expected = self.model.parameters.keys() | self.model.inputs.keys()
         is_sized = all(0 not in domain.shape for _, domain in declared.items)
         plain = is_sized and declared.names and self.known.keys() <= expected
@@ -105,10 +105,8 @@ def _of_law(space: Space, prior: ConjugatePrior, over: Names) -> Density:
         law = dataclasses.replace(
             law, spread=dataclasses.replace(law.spread, power=law.spread.power / 2)
         )
-    own = (
-        tuple(type(d) if d.scalar.shape else d.scalar for d in map(domains.__getitem__, over))
-        == prior.supports
-    )
+    kinds = [type(d) if d.scalar.shape else d.scalar for d in (domains[name] for name in over)]
+    own = tuple(kinds) == prior.supports
     return OfLaw(space, over, elementwise, bool(in_float64(law.is_proper)), own, law)
 
 

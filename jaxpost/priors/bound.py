@@ -53,7 +53,7 @@ class Prior:
     @property
     def parameters(self) -> Names:
         """The names of the free parameters."""
-        return tuple(n for n in self.setting.model.parameters if n not in self.setting.known)
+        return self.setting.model.free(self.setting.known)
 
     def log_prob(self, values: Values, /) -> Any:
         """The log-density at a value for each parameter; arrays broadcast to a batch.
@@ -163,14 +163,11 @@ def _setting(model: Model, known: Values, inputs: Values | None) -> Setting:
 
 def _grouped(setting: Setting, rule: Callable[..., Density], name: str, given: Groups) -> Prior:
     groups = [(group,) if isinstance(group, str) else tuple(group) for group in given]
-    listed, free = (
-        [each for group in groups for each in group],
-        setting.model.parameters.keys() - setting.known.keys(),
-    )
+    listed, free = [each for group in groups for each in group], setting.model.free(setting.known)
     for each in listed:
         if each not in free:
             raise unknown("free parameter", each, free)
     if sorted(listed) != sorted(free) or not all(groups):
-        raise ValueError(f"The groups must hold each of {', '.join(sorted(free))} exactly once.")
+        raise ValueError(f"The groups must hold each of {', '.join(free)} exactly once.")
     described = " | ".join(", ".join(group) for group in groups)
     return Prior(setting, lambda each: rule(each.design, groups), f"{name} ({described})")

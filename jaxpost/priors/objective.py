@@ -6,7 +6,7 @@ hold some parameters at an anchor, which drops the factors that depend on those 
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -47,7 +47,7 @@ class Objective(Density):
     terms: Terms
     anchor: Any
     over: Names = static()
-    action: Literal["shift", "rescale"] | None = static(default=None)
+    action: symmetry.Action | None = static(default=None)
     """For the default prior: what the block `lower` does to y, which gives it det Σ m mᵀ."""
 
     @property
@@ -74,10 +74,10 @@ class Objective(Density):
             broken: Array | bool = False
             if self.action is not None:
                 fits = symmetry.fits(self.design, point, self.over)
-                value += log_det(getattr(fits, f"{self.action}_gram"), masks.lower)[0]
-                broken = (
-                    masks.lower & (getattr(fits, f"{self.action}_misfit") > symmetry.BROKEN)
-                ).any()
+                assert fits is not None
+                gram, misfit = fits.of(self.action)
+                value += log_det(gram, masks.lower)[0]
+                broken = (masks.lower & (misfit > symmetry.BROKEN)).any()
             verdict = tally.verdict(self.design.route)
             cause = first_cause(
                 (verdict > 0, verdict),

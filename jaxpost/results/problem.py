@@ -49,7 +49,7 @@ class Problem:
         model = model.sized(datasets.shapes)
         for name in known:
             model.check_values(name, np.empty((0, *datasets.shapes[name])))
-        free = tuple(name for name in model.parameters if name not in known)
+        free = model.free(known)
         if isinstance(prior, Prior):
             prior = _rule_of(prior, model, free)
         prior = named.checked(prior, free)
@@ -64,7 +64,7 @@ class Problem:
     @property
     def free(self) -> tuple[str, ...]:
         """The parameters that the call did not fix."""
-        return tuple(name for name in self.model.parameters if name not in self.arguments)
+        return self.model.free(self.arguments)
 
     @property
     def known(self) -> list[str]:
