@@ -30,6 +30,7 @@ Functions = tuple[tuple[str, Callable[..., Any]], ...]
 
 _POINT_COUNTS = (2**13, 2**15, 2**17, 2**19)
 _MOST_SCORES = 2**24
+_MOST_DIMENSIONS = 512  # the rays that judge the moments grow with its square
 _GROUP_VALUES = 2**18
 _BLOCKS = 8  # of the Sobol sequence; how much they disagree is the error estimate
 _STANDARD_ERRORS = 2.5
@@ -79,6 +80,11 @@ class DerivedSolution(Solution):
         self._parent, self._tolerance = parent, tolerance
         self._sampler = _Transformed(parent.sampler(), functions)
         self.shapes = draw_shapes(self._sampler)
+        if self._dimensions[0] > _MOST_DIMENSIONS:
+            raise ValueError(
+                f"derive handles up to {_MOST_DIMENSIONS} parameter values a dataset, and this "
+                f"posterior has {self._dimensions[0]:,}. Apply the function to sample() instead."
+            )
         self.causes = parent.causes.copy()
         self._summary, self.error = self._estimate(_Question(_summarise, 5, "summary"))
         fine = self.causes == Cause.NONE

@@ -38,7 +38,7 @@ def read_table(path: Path, numeric: Sequence[str], labels: Sequence[str]) -> dic
         na_values=dict.fromkeys(numbers, _MISSING),
         low_memory=False,
     )
-    if len(names) > 1:  # a row of nothing but commas is a blank line
+    if labels:  # a row of nothing but commas would otherwise become a dataset of its own
         frame = frame[~(frame.isna() | (frame == "")).all(axis=1)]
     if frame.empty:
         raise ValueError(f"{path} has a header but no rows.")

@@ -121,6 +121,14 @@ def test_numeric_labels_stay_text_and_sort_as_numbers(run):
     assert parsed(out).g.fillna("none").tolist() == ["2", "007", "7", "10", "none"]
 
 
+def test_a_row_of_missing_values_is_counted_and_keeps_its_place(run):
+    _, out, err = run(
+        "fit data.csv --model binomial --y y --trials n --each-row", "y,n\n1,5\nNA,NA\n4,5\n"
+    )
+    close(parsed(out)["mean"], [1.5 / 6, 0.5, 4.5 / 6])
+    assert "dropped:  1" in err
+
+
 def test_terminal_gets_a_table_with_inert_labels(run, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     monkeypatch.setenv("COLUMNS", "200")

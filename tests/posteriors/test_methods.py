@@ -217,6 +217,11 @@ def test_absurd_request_is_refused_at_once():
         jp.fit(jp.Poisson(), y=np.ones((100_000, 1))).sample(10**9, seed=0)
 
 
+def test_derive_refuses_too_many_parameters():
+    with pytest.raises(ValueError, match="up to 512"):
+        jp.fit(jp.Multinomial(), y=np.ones(600)).derive(lambda p: p[0])
+
+
 def test_posterior_pickles():
     post = jp.fit(jp.Normal(), y=Y)
     assert pickle.loads(pickle.dumps(post)).summary().equals(post.summary())
