@@ -17,11 +17,16 @@ from jaxpost.core.model import Model
 from jaxpost.core.status import JaxpostWarning, Status
 from jaxpost.data.reading import each_row
 from jaxpost.families.binomial import Bernoulli, Binomial, Geometric, NegativeBinomial
+from jaxpost.families.extremes import Gumbel, Weibull
+from jaxpost.families.glm import LogisticRegression, PoissonRegression, ProbitRegression
 from jaxpost.families.linear_regression import LinearRegression
 from jaxpost.families.multinomial import Multinomial
 from jaxpost.families.multivariate_normal import MultivariateNormal
-from jaxpost.families.normal import Normal
+from jaxpost.families.normal import LogNormal, Normal
 from jaxpost.families.rates import Exponential, Poisson
+from jaxpost.families.shapes import Beta, Gamma, GammaPoisson
+from jaxpost.families.student_t import StudentT
+from jaxpost.families.symmetric import Cauchy, Laplace, Logistic
 from jaxpost.fitting import fit
 from jaxpost.information.fisher import Information, fisher
 from jaxpost.information.observed import observed_information
@@ -34,21 +39,34 @@ from jaxpost.results.posterior import Posterior
 
 __all__ = [
     "Bernoulli",
+    "Beta",
     "Binomial",
+    "Cauchy",
     "Exponential",
+    "Gamma",
+    "GammaPoisson",
     "Geometric",
+    "Gumbel",
     "Information",
     "JaxpostWarning",
+    "Laplace",
     "LinearRegression",
+    "LogNormal",
+    "Logistic",
+    "LogisticRegression",
     "Model",
     "Multinomial",
     "MultivariateNormal",
     "NegativeBinomial",
     "Normal",
     "Poisson",
+    "PoissonRegression",
     "Posterior",
     "Prior",
+    "ProbitRegression",
     "Status",
+    "StudentT",
+    "Weibull",
     "censored",
     "check_invariance",
     "choices",

@@ -1,14 +1,13 @@
 """The entry point for posteriors."""
 
+import dataclasses
 from typing import Any
 
-from jaxpost.core.messages import unknown
 from jaxpost.core.model import Model, Values, bind
-from jaxpost.core.status import warn_of
+from jaxpost.models.censoring import with_censoring_keywords
 from jaxpost.priors.named import DEFAULT
-from jaxpost.results.posterior import SEE_PROBLEMS, Posterior
-from jaxpost.results.problem import Problem
-from jaxpost.results.solving import METHODS, solve
+from jaxpost.results.posterior import Posterior
+from jaxpost.results.problem import DEFAULT_TOLERANCE, Problem
 
 
 def fit(
@@ -19,6 +18,7 @@ def fit(
     by: Any = None,
     prior: Any = DEFAULT,
     method: str = "auto",
+    tol: float = DEFAULT_TOLERANCE,
     inputs: Values | None = None,
     **known: Any,
 ) -> Posterior:
@@ -30,12 +30,14 @@ def fit(
         y: The outcome: a column name; an array (*batch, observations), or
             (*batch, observations, k) for vector outcomes; or a list of arrays of unequal length.
         by: Column names, an array of labels, or `jp.each_row`.
-        prior: "independence", "jeffreys", "reference" or "flat"; an object from `jp.priors`; or
-            a dict of these by parameter.
-        method: "auto" or "exact".
+        prior: "independence", "jeffreys", "reference" or "flat"; an object from `jp.priors`; a
+            function of the parameters that returns a log-density; or a dict of these by parameter.
+        method: "auto", "exact", "quadrature", "importance", "mcmc" or "laplace".
+        tol: The error allowed in a posterior without a closed form, in posterior sds.
         inputs: Known values whose names clash with the arguments above.
         **known: The model's inputs, and parameters to fix: a column name, a number, or an array
-            with y's batch and observation axes.
+            with y's batch and observation axes. `event` (1 for a failure, 0 for a censored unit)
+            and `censor_at` censor any model on the right.
 
     A mistake in the call raises. A bad dataset gets a status and NaN, and the call warns once.
 
@@ -43,10 +45,8 @@ def fit(
     >>> jp.fit(jp.Normal(), y=[1, 2, 3, 4, 5]).interval(0.95)["mu"].round(4)
     array([1.0368, 4.9632])
     """
-    if method not in METHODS:
-        raise unknown("method", method, METHODS)
-    model, known = bind(model, known, inputs)
-    problem = Problem.of(model, data, y, by, known, prior)
-    solution, batch_shape = solve(problem)
-    warn_of(solution.causes, "datasets", SEE_PROBLEMS)
-    return Posterior(problem, solution, batch_shape)
+    model, known = bind(with_censoring_keywords(model, {**known, **(inputs or {})}), known, inputs)
+    problem = dataclasses.replace(
+        Problem.of(model, data, y, by, known, prior), method=method, tolerance=tol
+    )
+    return Posterior.of(problem)

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 import jax
@@ -33,43 +33,69 @@ class Sampler(Protocol):
         """Draws by name, each shaped (*its own shape, draws)."""
 
 
+Samplers = Iterable[tuple[np.ndarray, Sampler]]
+"""The positions of some datasets and a sampler whose leaves lead with them, until all are covered."""
+
+
 def map_draws(
-    sampler: Sampler, draws: int, seed: int | None, dtype: Any, chunk_size: int | None = None
+    samplers: Callable[[int], Samplers],
+    count: int,
+    draws: int,
+    seed: int | None,
+    dtype: Any,
+    chunk_size: int | None = None,
 ) -> dict[str, np.ndarray]:
-    """Draws shaped (datasets, draws, *own shape) from a sampler whose leaves lead with datasets."""
-    draws = _whole("draws", draws, 1, _MOST_DRAWS)
-    key = np.uint64(secrets.randbits(64) if seed is None else _whole("seed", seed, 0, 2**64 - 1))
+    """Draws shaped (count, draws, *own shape), from the samplers for that many draws."""
+    draws = whole_number("draws", draws, 1, _MOST_DRAWS)
+    key = secrets.randbits(64) if seed is None else whole_number("seed", seed, 0, 2**64 - 1)
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f'dtype is "float64" or "float32", not {dtype!r}.')
-    count = len(jax.tree.leaves(sampler)[0])
-    shapes, slots = _traced(sampler)
-    results = {name: allocate((count, draws, *shape), dtype) for name, shape in shapes.items()}
+    height = chunk_size if chunk_size is None else whole_number("chunk_size", chunk_size, 1, 2**32)
+    results: dict[str, np.ndarray] = {}
+    for positions, sampler in samplers(draws):
+        shapes = draw_shapes(sampler)
+        results = results or {
+            n: allocate((count, draws, *shape), dtype) for n, shape in shapes.items()
+        }
+        _fill(results, positions, sampler, key, height)
+    return results
 
+
+def _fill(
+    results: dict[str, np.ndarray],
+    positions: np.ndarray,
+    sampler: Sampler,
+    key: int,
+    height: int | None,
+) -> None:
+    example, count = next(iter(results.values())), len(positions)
+    (shapes, slots), draws = _traced(sampler), example.shape[1]
     # A small result may come from many random numbers, as an outcome does from a covariance.
     per_draw = max(sum(map(math.prod, shapes.values())), slots // 2)
     budget = max(1, _TILE_CHUNKS * chunk_elements() // per_draw)
     width = min(draws, _WIDEST_TILE, budget)
-    if chunk_size is None:
-        height = min(budget // width, chunk_elements())
+    if height is None:
+        held = sum(leaf[0].size for leaf in jax.tree.leaves(sampler))
+        height = max(1, min(budget // width, chunk_elements(), 4 * budget // held))
         height = height if 4 * count > height else max(1, height // 32)
     else:
-        height = min(_whole("chunk_size", chunk_size, 1, 2**32), count)
+        height = min(height, count)
+    rows = height
+    in_order = count == len(example) and bool((positions[1:] > positions[:-1]).all())
 
     def fill(corner: tuple[int, int]) -> None:
         row, column = corner
-        part = jax.tree.map(lambda leaf: padded(leaf[row : row + height], height), sampler)
-        positions = np.array([key, row, column], np.uint64)
-        tile = compiled(_tile)(Static((width, np.dtype(dtype))), part, positions)
+        span = slice(row, row + rows)
+        part, numbers = jax.tree.map(lambda leaf: padded(leaf[span], rows), (sampler, positions))
+        start = np.array([key, column], np.uint64)
+        tile = compiled(_tile)(Static((width, example.dtype)), part, start, numbers)
         for name, result in results.items():
-            values = np.moveaxis(np.asarray(tile[name]), -1, 1)
-            result[row : row + height, column : column + width] = values[
-                : count - row, : draws - column
-            ]
+            values = np.moveaxis(np.asarray(tile[name]), -1, 1)[: count - row, : draws - column]
+            result[span if in_order else positions[span], column : column + width] = values
 
-    corners = itertools.product(range(0, count, height), range(0, draws, width))
+    corners = itertools.product(range(0, count, rows), range(0, draws, width))
     for_each(fill, [next(corners)])  # alone, so that it is compiled once
     for_each(fill, corners)
-    return results
 
 
 def draw_shapes(sampler: Sampler) -> dict[str, tuple[int, ...]]:
@@ -99,20 +125,20 @@ def _trace_one(structure: Any, leaves: Tree) -> tuple[dict[str, tuple[int, ...]]
     return found[0]
 
 
-def _tile(layout: Static, samplers: Sampler, positions: Array) -> dict[str, Array]:
+def _tile(layout: Static, samplers: Sampler, start: Array, datasets: Array) -> dict[str, Array]:
     width, dtype = layout.value
-    seed, first_dataset, first_draw = positions
+    seed, first_draw = start
     draws = first_draw + jnp.arange(width, dtype=jnp.uint64)
 
     def one(sampler: Sampler, dataset: Array) -> dict[str, Array]:
         drawn = sampler.draw(lambda lane: Stream(seed, dataset, draws, jnp.uint64(lane)))
         return {name: values.astype(dtype) for name, values in drawn.items()}
 
-    height = len(jax.tree.leaves(samplers)[0])
-    return jax.vmap(one)(samplers, first_dataset + jnp.arange(height, dtype=jnp.uint64))
+    return jax.vmap(one)(samplers, datasets.astype(jnp.uint64))
 
 
-def _whole(name: str, value: Any, least: int, most: int) -> int:
+def whole_number(name: str, value: Any, least: int, most: int) -> int:
+    """The value, or an error that names it."""
     if not isinstance(value, int | np.integer) or not least <= value <= most:
         raise ValueError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
     return int(value)

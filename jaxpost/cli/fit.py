@@ -12,6 +12,8 @@ from jaxpost.cli.options import ModelOption, OutputOption, PriorOption, assignme
 from jaxpost.io.reading import column_names, read_table
 from jaxpost.io.writing import emit
 from jaxpost.priors.named import DEFAULT
+from jaxpost.results.problem import DEFAULT_TOLERANCE
+from jaxpost.results.solving import METHODS
 
 Columns = list[str] | None
 _LIST = "Repeat it, or separate names by commas."
@@ -27,12 +29,22 @@ def fit(
     trials: Annotated[str | None, typer.Option(help="A column or a number.")] = None,
     exposure: Annotated[str | None, typer.Option(help="A column or a number.")] = None,
     successes: Annotated[str | None, typer.Option(help="A column or a number.")] = None,
+    event: Annotated[
+        str | None, typer.Option(help="A column: 1 for a failure, 0 if censored.")
+    ] = None,
+    censor_at: Annotated[
+        str | None, typer.Option(help="Each unit's cut-off: a column or a number.")
+    ] = None,
     x: Annotated[Columns, typer.Option(help=f"Covariate columns. {_LIST}")] = None,
     intercept: Annotated[bool, typer.Option(help="Whether a regression has one.")] = True,
     fixed: Annotated[
         Columns, typer.Option("--set", help="NAME=VALUE binds an input or fixes a parameter.")
     ] = None,
     level: Annotated[float, typer.Option(help="The probability of the intervals.")] = 0.95,
+    method: Annotated[str, typer.Option(help=f"One of {', '.join(METHODS)}.")] = "auto",
+    tol: Annotated[
+        float, typer.Option(help="The error allowed, in posterior sds.")
+    ] = DEFAULT_TOLERANCE,
     output: OutputOption = None,
 ) -> None:
     """Summarise the posterior of every dataset in a file.
@@ -46,7 +58,13 @@ def fit(
     outcomes, labels, covariates = (_names(items, header) for items in (y, by, x))
     if len(outcomes) > 1 and not chosen.outcome_ndim:
         raise ValueError(f"{chosen.name} takes one --y column, not {len(outcomes)}.")
-    texts = {"trials": trials, "exposure": exposure, "successes": successes}
+    texts = {
+        "trials": trials,
+        "exposure": exposure,
+        "successes": successes,
+        "event": event,
+        "censor_at": censor_at,
+    }
     known: dict[str, Any] = {
         name: _column_or_number(text, header)
         for name, text in (texts | assignments("--set", fixed)).items()
@@ -64,9 +82,12 @@ def fit(
             y=outcomes if chosen.outcome_ndim else outcomes[0],
             by=jp.each_row if each_row else labels or None,
             prior=prior,
+            method=method,
+            tol=tol,
             inputs=known,
         )
-    emit(posterior.summary(level), output)
+        summary = posterior.summary(level)
+    emit(summary, output)
     typer.echo(repr(posterior), err=True)
     problems = posterior.problems().groupby(["status", "cause", "remedy"], observed=True).size()
     for (status, cause, remedy), count in problems.items():

@@ -20,6 +20,19 @@ BUILT_IN: dict[str, Model] = {
     "exponential-mean": jp.Exponential(parameter="mean"),
     "multivariate-normal": jp.MultivariateNormal(),
     "linear-regression": jp.LinearRegression(),
+    "logistic-regression": jp.LogisticRegression(),
+    "probit-regression": jp.ProbitRegression(),
+    "poisson-regression": jp.PoissonRegression(),
+    "gamma": jp.Gamma(),
+    "beta": jp.Beta(),
+    "gamma-poisson": jp.GammaPoisson(),
+    "weibull": jp.Weibull(),
+    "lognormal": jp.LogNormal(),
+    "gumbel": jp.Gumbel(),
+    "logistic": jp.Logistic(),
+    "laplace": jp.Laplace(),
+    "cauchy": jp.Cauchy(),
+    "student-t": jp.StudentT(),
 }
 
 

@@ -43,6 +43,10 @@ class Domain(ABC):
         """
         return np.eye(math.prod(self.shape))
 
+    def listed(self, most: int) -> np.ndarray | None:
+        """The values of a scalar domain, if they are known while tracing and at most so many."""
+        return None
+
     def constrain(self, free: Array) -> Array:
         """The value at a point of unbounded space, which has one axis of coordinates."""
         raise TypeError(f"{self} is discrete, so it has no unbounded coordinates.")
@@ -113,6 +117,11 @@ class Integers(Domain):
     def contains(self, value: Any) -> Any:
         return (value >= self.low) & (value <= self.high) & (value == value.round())
 
+    def listed(self, most: int) -> np.ndarray | None:
+        known = all(isinstance(bound, int | float | np.number) for bound in (self.low, self.high))
+        few = known and self.high - self.low < most
+        return np.arange(np.ceil(self.low), np.floor(self.high) + 1) if few else None
+
 
 @dataclass(frozen=True)
 class Choices(Domain):
@@ -126,6 +135,9 @@ class Choices(Domain):
 
     def contains(self, value: Any) -> Any:
         return sum(value == choice for choice in self.values) > 0
+
+    def listed(self, most: int) -> np.ndarray | None:
+        return np.array(self.values)  # they were few enough to be written down
 
 
 @dataclass(frozen=True)

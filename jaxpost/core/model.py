@@ -11,6 +11,7 @@ from jax import Array
 from jaxpost.core.domains import Domain, Integers, real
 from jaxpost.core.messages import unknown
 from jaxpost.core.status import Cause
+from jaxpost_kernels.streams import Source
 
 Values = Mapping[str, Any]
 """Parameters and inputs by name."""
@@ -28,6 +29,8 @@ class Input:
     """None for a user's input, whose shape only the data tell."""
     default: Any = None
     required: bool = True
+    may_be_missing: bool = False
+    """Whether the likelihood can do without it, so that a row that lacks it is kept."""
 
 
 class Cells(NamedTuple):
@@ -78,6 +81,17 @@ class Model(ABC):
         """A function from a JAX random key and the values to one outcome, if there is one."""
         return None
 
+    def simulate(self, source: Source, values: Values) -> Array | None:
+        """Outcomes (*outcome shape, draws), where a formula gives them.
+
+        Each value has a last axis of draws, or of 1.
+        """
+        return None
+
+    def log_tails(self, y: Array, values: Values) -> tuple[Array, Array] | None:
+        """log P(Y <= y) and log P(Y > y), where a formula spares an integral."""
+        return None
+
     def cells(self, values: Values) -> Cells | None:
         """The cells of a censored or truncated model."""
         return None
@@ -111,6 +125,14 @@ class Model(ABC):
             yield not_counts, Cause.NOT_A_COUNT
             yield outside, Cause.COUNT_TOO_LARGE
         yield outside, Cause.OUTSIDE_SUPPORT
+
+    def checks_support(self, known: Container[str]) -> bool:
+        """Whether `outcome_faults` finds every outcome that lies outside the support."""
+        return True
+
+    def completed(self, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The columns of some rows, with missing values filled in where the others imply them."""
+        return columns
 
     def free(self, known: Container[str]) -> tuple[str, ...]:
         """The parameters that a call with these known names leaves free, in declared order."""

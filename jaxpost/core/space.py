@@ -1,5 +1,6 @@
 """Several parameters as one flat vector."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpost.core.domains import Domain
+from jaxpost.core.domains import Domain, Interval, positive, real
 from jaxpost.core.messages import unknown
 from jaxpost.core.model import Model, Values
 
@@ -41,6 +42,21 @@ class Space:
         return Space(tuple(item for item in self.items if not item[1].discrete))
 
     @property
+    def discrete(self) -> "Space":
+        """The parameters that have none."""
+        return Space(tuple(item for item in self.items if item[1].discrete))
+
+    @property
+    def elementwise(self) -> bool:
+        """Whether each continuous element is an increasing function of one coordinate alone."""
+        return all(isinstance(domain.scalar, Interval) for _, domain in self.continuous.items)
+
+    @property
+    def real_coordinates(self) -> np.ndarray:
+        """The coordinates whose unbounded form is the value itself, and not a log or a logit."""
+        return self.mask(name for name, domain in self.items if domain.scalar == real)
+
+    @property
     def owners(self) -> list[str]:
         """The parameter that each coordinate belongs to."""
         return [n for n, domain in self.continuous.items for _ in range(domain.basis.shape[1])]
@@ -69,6 +85,16 @@ class Space:
         """Such as `mu`, `beta[0]` and `cov[1,0]`."""
         names = [e for name, domain in self.items for e in element_names(name, domain.shape)]
         return [names[i] for i in self.leading_elements]
+
+    def settings(self, most: int) -> np.ndarray | None:
+        """(settings, elements): every value of the discrete parameters, unless there are more."""
+        elements = [d.scalar for _, d in self.discrete.items for _ in range(math.prod(d.shape))]
+        options = [element.listed(most) for element in elements]
+        found = [values for values in options if values is not None]
+        count = math.prod(map(len, found))
+        if len(found) < len(options) or count > most:
+            return None
+        return np.array(list(itertools.product(*found)), float).reshape(count, len(found))
 
     def mask(self, names: Iterable[str]) -> np.ndarray:
         """Which coordinates belong to the named parameters."""
@@ -110,9 +136,20 @@ class Space:
         """One point from unbounded coordinates. All parameters must be continuous."""
         return jnp.concatenate([jnp.ravel(v) for v in self._each(free, lambda d: d.constrain)])
 
+    def values(self, free: Array, setting: Array) -> dict[str, Array]:
+        """Values by name, from unbounded coordinates and the elements of discrete parameters."""
+        inner = self.continuous
+        found = dict(zip(inner.names, inner._each(free, lambda d: d.constrain), strict=True))
+        found |= self.discrete.unpack(setting)
+        return {name: found[name] for name in self.names}
+
+    def logs(self, free: Array) -> dict[str, Array]:
+        """The logs of the positive numbers among `values`, which cannot overflow."""
+        return {n: free[self.owners.index(n)] for n, domain in self.items if domain == positive}
+
     def log_jacobian(self, free: Array) -> Array:
         """log |det d coordinates / d free|."""
-        return jnp.asarray(sum(self._each(free, lambda d: d.log_jacobian)))
+        return jnp.asarray(sum(self._each(free, lambda d: d.log_jacobian)), float)
 
     def unconstrain(self, theta: Array) -> Array:
         """The unbounded coordinates of one point."""
@@ -122,7 +159,8 @@ class Space:
     def _each(
         self, free: Array, method: Callable[[Domain], Callable[[Array], Array]]
     ) -> list[Array]:
-        return [method(domain)(free[self.mask([name])]) for name, domain in self.items]
+        ends = np.cumsum([0, *(domain.basis.shape[1] for _, domain in self.items)])
+        return [method(d)(free[ends[k] : ends[k + 1]]) for k, (_, d) in enumerate(self.items)]
 
     def _spans(self) -> Iterator[tuple[str, Domain, slice]]:
         start = 0

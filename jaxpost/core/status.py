@@ -1,12 +1,18 @@
 """Whether there is an answer, and if not, why and what to do about it."""
 
+import functools
+import inspect
+import os
 import warnings
 from enum import IntEnum, StrEnum
+from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+
+_PACKAGE = str(Path(__file__).parents[1]) + os.sep
 
 
 class Status(StrEnum):
@@ -78,6 +84,17 @@ class Cause(IntEnum):
         "Change their unit, so that they lie between 1e-140 and 1e140.",
     )
 
+    NO_CUT_OFF = (
+        "INVALID_DATA",
+        "a unit's cut-off is missing, and this prior depends on the cut-off of every unit",
+        "Fill it in (inf for a unit that had none), or use the default prior.",
+    )
+    INCONSISTENT_EVENT = (
+        "INVALID_DATA",
+        "an event flag is not 0 or 1, or marks a failure after its unit's cut-off",
+        "Use 1 for a failure that was seen, and 0 for a unit that was censored.",
+    )
+
     TOO_FEW = (
         "IMPROPER",
         "too few observations for this improper prior",
@@ -107,6 +124,48 @@ class Cause(IntEnum):
         "IMPROPER",
         "the fit is exact, so the posterior piles up at sigma = 0",
         "Use a proper prior on the variance, or fix sigma.",
+    )
+
+    TIES = (
+        "IMPROPER",
+        "so many values are tied that the posterior piles up at a scale of zero",
+        "Model the rounding with jp.censored(edges=...), or use a proper prior on the scale.",
+    )
+    SEPARATED = (
+        "IMPROPER",
+        "the outcomes are separated by the covariates, so the likelihood has no maximum",
+        "Use Jeffreys' prior, which is the default, or a proper one.",
+    )
+    ALWAYS_IMPROPER = (
+        "IMPROPER",
+        "this prior gives this model an improper posterior whatever the data",
+        "Use the default prior, or a proper one.",
+    )
+    ENDLESS_TAIL = (
+        "IMPROPER",
+        "far out along a tail or a ridge, the posterior's mass does not fall off",
+        "Use a proper prior, fix a parameter, or add data that bear on it.",
+    )
+    NO_PEAK = (
+        "IMPROPER",
+        "the posterior keeps rising towards a boundary, or collapses to a spike",
+        "Use a proper prior, fix a parameter, or add data that bear on it.",
+    )
+
+    UNCLEAR_TAIL = (
+        "UNDETERMINED",
+        "a tail is barely falling, or could not be followed far enough to tell",
+        "Use a proper prior, and compute the log-density in logs throughout.",
+    )
+    LOST = (
+        "UNDETERMINED",
+        "the search found no peak",
+        "Check that the data identify every parameter, and centre the covariates.",
+    )
+    NOTHING_FINITE = (
+        "UNDETERMINED",
+        "the log-posterior is -inf or NaN wherever it was tried",
+        "Check that the model and the prior allow these outcomes.",
     )
 
     INVALID_PARAMETER = (
@@ -160,6 +219,16 @@ class Cause(IntEnum):
         "the estimated error exceeds the tolerance",
         "See `error` for its size; a larger `tol` accepts it.",
     )
+    UNDEFINED_DENSITY = (
+        "INACCURATE",
+        "the log-density or the prior could not be computed where the posterior has mass",
+        "Compute them in logs throughout, with -inf where there is no mass.",
+    )
+    SEVERAL_PEAKS = (
+        "INACCURATE",
+        "the posterior has more separate peaks than this method can follow",
+        "Constrain the parameters so that only one of them is left, as by ordering components.",
+    )
     BROKEN_SYMMETRY = (
         "INACCURATE",
         "a parameter that shifts or rescales the outcome elsewhere does not do so here",
@@ -205,11 +274,19 @@ def tally(causes: np.ndarray) -> dict[Status, int]:
 
 
 def warn_of(causes: np.ndarray, things: str, where_to_look: str) -> None:
-    """Warn once, with counts, if any status is not `OK`. An entry point calls this directly."""
+    """Warn once, with counts, if any status is not `OK`."""
     if bad := np.count_nonzero(causes):
         counts = ", ".join(f"{n:,} {s}" for s, n in tally(causes).items() if s != Status.OK)
         message = (
             f"{bad:,} of {causes.size:,} {things} have no reliable answer: {counts}. "
             f"In the first, {Cause(causes[causes > 0][0]).text}. {where_to_look}"
         )
-        warnings.warn(message, JaxpostWarning, stacklevel=3)
+        warn(message)
+
+
+def warn(message: str) -> None:
+    """A `JaxpostWarning` that points at the caller's line."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith((_PACKAGE, functools.__file__)):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, JaxpostWarning, stacklevel=level)

@@ -1,5 +1,6 @@
 """Many datasets as rows and a grouping, and their reduction to statistics in bounded memory."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -85,7 +86,7 @@ class Datasets:
         def reduce_piece(piece: Piece) -> tuple[slice, Reduced]:
             span, datasets, grouping = piece
             columns = {name: _rows(column, span) for name, column in self.columns.items()}
-            rows, causes, dropped = _screen(model, columns, grouping)
+            rows, causes, dropped = screen(model, columns, grouping)
             return datasets, Reduced(
                 statistics(rows, datasets), causes, grouping.sizes - dropped, dropped
             )
@@ -98,6 +99,31 @@ class Datasets:
             put(whole, datasets, take(whole, done).merge(part) if datasets == done else part)
             done = datasets
         return whole
+
+    def copied(self) -> "Datasets":
+        """The same data in arrays of their own, in which broadcast axes stay broadcast."""
+
+        def copy(column: np.ndarray) -> np.ndarray:
+            compact = column[tuple(slice(None if step else 1) for step in column.strides)]
+            return np.broadcast_to(compact.astype(np.float64), column.shape)
+
+        return dataclasses.replace(self, columns={n: copy(c) for n, c in self.columns.items()})
+
+    def rows_of(self, members: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The unchecked rows of some datasets, one after another, and how many each has."""
+        sizes = self.grouping.sizes[members]
+        index = self.grouping.rows_of(members)
+
+        def gather(column: np.ndarray) -> np.ndarray:
+            if column.flags.c_contiguous:
+                return column.reshape(math.prod(column.shape[:2]), *column.shape[2:]).take(
+                    index, axis=0
+                )
+            if not any(column.strides[:2]) and column.size:
+                return np.broadcast_to(column[0, 0], (len(index), *column.shape[2:]))
+            return column[np.divmod(index, max(column.shape[1], 1))]
+
+        return {name: gather(column) for name, column in self.columns.items()}, sizes
 
     def total(
         self, model: Model, function: Callable[..., Any], shared: Tree, point: Values, cost: int = 1
@@ -113,6 +139,13 @@ class Datasets:
         return self.reduce(model, of_rows)
 
 
+class Part(NamedTuple):
+    """The data of one call to `fit` or `update`, and the positions of its datasets."""
+
+    datasets: Datasets
+    positions: np.ndarray | slice
+
+
 def _rows(column: np.ndarray, span: slice) -> np.ndarray:
     inner, shape = max(column.shape[1], 1), column.shape[2:]
     block = column[span.start // inner : -(-span.stop // inner)]
@@ -121,10 +154,11 @@ def _rows(column: np.ndarray, span: slice) -> np.ndarray:
     return flat[skipped : skipped + span.stop - span.start].astype(np.float64, copy=False)
 
 
-def _screen(
+def screen(
     model: Model, columns: dict[str, np.ndarray], grouping: Grouping
 ) -> tuple[Rows, np.ndarray, np.ndarray]:
     """Leave out missing and invalid rows. Also gives each dataset's cause and missing count."""
+    columns = dict(model.completed(columns))
     causes, dropped = np.zeros(grouping.count, np.int8), np.zeros(grouping.count, np.int64)
     for mask, cause in _faults(model, columns):
         if mask.any():
@@ -146,7 +180,8 @@ def _faults(model: Model, columns: Mapping[str, np.ndarray]) -> Iterator[tuple[n
         return np.any(masks, axis=0)
 
     if not all(np.isfinite(_distinct(column)).all() for column in columns.values()):
-        yield anywhere(np.isnan, columns), Cause.NONE
+        optional = [name for name, each in model.inputs.items() if each.may_be_missing]
+        yield anywhere(np.isnan, columns.keys() - optional), Cause.NONE
         # An input without a declared domain may be infinite, as a limit that is never reached.
         finite = [name for name in columns if name == OUTCOME or model.domain_of(name)]
         yield anywhere(np.isinf, finite), Cause.INFINITE_VALUE

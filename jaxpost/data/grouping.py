@@ -44,6 +44,16 @@ class Grouping(ABC):
     def pieces(self, width: int) -> Iterator[Piece]:
         """Cut rows of `width` values each into pieces of bounded size."""
 
+    def rows_of(self, members: np.ndarray) -> np.ndarray:
+        """The positions of some datasets' rows, one dataset after another."""
+        sizes = self.sizes[members]
+        ends = np.cumsum(sizes)
+        return np.repeat(self._ends[members] - ends, sizes) + np.arange(sizes.sum())
+
+    @cached_property
+    def _ends(self) -> np.ndarray:
+        return np.cumsum(self.sizes)
+
     def buckets(
         self, arrays: Sequence[np.ndarray]
     ) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
@@ -143,8 +153,14 @@ class Owners(Grouping):
         return Owners(self._owners[mask], self.count)
 
     def in_order(self, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-        order = np.argsort(self._owners, kind="stable")
-        return [array.take(order, axis=0) for array in arrays]
+        return [array.take(self._order, axis=0) for array in arrays]
+
+    def rows_of(self, members: np.ndarray) -> np.ndarray:
+        return self._order[super().rows_of(members)]
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return np.argsort(self._owners, kind="stable")
 
     def pieces(self, width: int) -> Iterator[Piece]:
         # Each piece yields statistics for every dataset, so it must hold more rows than that.

@@ -6,8 +6,9 @@ scores are widened and reweighted, because heavy tails would otherwise converge 
 
 import functools
 import math
-import warnings
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -16,13 +17,15 @@ import numpy as np
 from jax import Array
 
 from jaxpost.batch.chunks import allocate, compiled, map_datasets, padded
-from jaxpost.batch.draws import Sampler, Sources, draw_shapes
+from jaxpost.batch.draws import Sampler, Samplers, Sources, draw_shapes
 from jaxpost.batch.workers import for_each, in_float64
 from jaxpost.core.functions import call_by_name
-from jaxpost.core.status import Cause, JaxpostWarning, has_numbers
+from jaxpost.core.status import Cause, has_numbers, warn
 from jaxpost.core.trees import pytree, static, take
 from jaxpost.engines import tails
-from jaxpost.engines.solution import ByName, Solution
+from jaxpost.engines.rules.base import SUMMARY_LEVELS
+from jaxpost.engines.samplers import Fixed
+from jaxpost.engines.solution import ByName, FarPoints, Solution
 from jaxpost.engines.weighted import WeightedPoints
 from jaxpost_kernels.sobol import TableSource, sobol
 
@@ -35,7 +38,6 @@ _GROUP_VALUES = 2**18
 _BLOCKS = 8  # of the Sobol sequence; how much they disagree is the error estimate
 _STANDARD_ERRORS = 2.5
 _WIDEST_SCORE = 8.5
-_SUMMARY_LEVELS = np.array([0.025, 0.5, 0.975])
 
 
 class _Question(NamedTuple):
@@ -74,22 +76,25 @@ class DerivedSolution(Solution):
     """Keeps no points: each question is answered with as many as its tolerance needs."""
 
     method = "quasi-monte-carlo"
-    existence = "propriety by theorem, moments by probing"
 
     def __init__(self, parent: Solution, functions: Functions, tolerance: float) -> None:
-        self._parent, self._tolerance = parent, tolerance
-        self._sampler = _Transformed(parent.sampler(), functions)
-        self.shapes = draw_shapes(self._sampler)
-        if self._dimensions[0] > _MOST_DIMENSIONS:
-            raise ValueError(
-                f"derive handles up to {_MOST_DIMENSIONS} parameter values a dataset, and this "
-                f"posterior has {self._dimensions[0]:,}. Apply the function to sample() instead."
-            )
+        self._parent, self._functions, self._tolerance = parent, functions, tolerance
+        blank = Fixed(
+            np.zeros((1, sum(map(math.prod, parent.shapes.values())), 1)),
+            tuple(parent.shapes.items()),
+        )
+        self.shapes = draw_shapes(_Transformed(blank, functions))
         self.causes = parent.causes.copy()
-        self._summary, self.error = self._estimate(_Question(_summarise, 5, "summary"))
+        self._summary, error = self._estimate(_Question(_summarise, 5, "summary"))
+        self.error = np.fmax(error, np.where(np.isnan(error), np.nan, parent.error))
         fine = self.causes == Cause.NONE
-        self.causes[fine & (self.error > tolerance)] = Cause.TOLERANCE_MISSED
-        self.causes[fine & np.isnan(self.error)] = Cause.UNDEFINED_QUANTITY
+        self.causes[fine & (error > tolerance)] = Cause.TOLERANCE_MISSED
+        self.causes[fine & np.isnan(error)] = Cause.UNDEFINED_QUANTITY
+
+    @property
+    def existence(self) -> str:  # type: ignore[override]
+        """The parent's propriety stands."""
+        return f"propriety by {self._parent.existence.split(' by ')[1].split(',')[0]}, moments by probing"
 
     def moments(self) -> tuple[ByName, ByName]:
         means, sds = ({n: v[:, k].copy() for n, v in self._summary.items()} for k in (0, 1))
@@ -102,7 +107,7 @@ class DerivedSolution(Solution):
         )
 
     def quantiles(self, below: np.ndarray, above: np.ndarray) -> ByName:
-        known = np.isclose(below[:, None], _SUMMARY_LEVELS, rtol=1e-12, atol=0)
+        known = np.isclose(below[:, None], SUMMARY_LEVELS, rtol=1e-12, atol=0)
         if known.any(axis=1).all():
             return {name: v[:, 2 + known.argmax(axis=1)] for name, v in self._summary.items()}
         return self._checked(_Question(lambda points, _: points.quantiles(below), len(below)))
@@ -123,8 +128,14 @@ class DerivedSolution(Solution):
         below, above = np.split(found[name], 2, axis=1)
         return below, above
 
-    def sampler(self) -> Sampler:
-        return self._sampler
+    def samplers(self, draws: int) -> Samplers:
+        return (
+            (at, _Transformed(each, self._functions)) for at, each in self._parent.samplers(draws)
+        )
+
+    def far_points(self, positions: np.ndarray) -> FarPoints | None:
+        far = self._parent.far_points(positions)
+        return far and far._replace(points=far.points and _Transformed(far.points, self._functions))
 
     def log_evidence(self) -> np.ndarray:
         return self._parent.log_evidence()
@@ -132,40 +143,58 @@ class DerivedSolution(Solution):
     def _checked(self, question: _Question) -> ByName:
         values, error = self._estimate(question)
         if missed := np.count_nonzero((error > self._tolerance) & (self.causes == Cause.NONE)):
-            message = (
+            warn(
                 f"For {missed:,} datasets this answer misses the tolerance: "
                 f"its error is up to {np.nanmax(error):.2g} posterior sd."
             )
-            warnings.warn(message, JaxpostWarning, stacklevel=4)
         return values
 
     def _estimate(self, question: _Question) -> _Estimate:
-        """Run the cheapest pass on all datasets, and each larger one on those that need it."""
         count = len(self.causes)
         shapes = {n: shape for n, shape in self.shapes.items() if question.only in (None, n)}
         values = {n: allocate((count, question.outputs, *shape)) for n, shape in shapes.items()}
         for array in values.values():
             array.fill(np.nan)
-        error = np.full(count, np.nan)
-        normals, uniforms = self._dimensions
-        rays = tails.rays(normals).reshape(normals, -1)
+        found = _Estimate(values, np.full(count, np.nan))
+        for positions, sampler in self.samplers(_POINT_COUNTS[-1]):
+            if len(pending := np.flatnonzero(has_numbers(self.causes[positions]))):
+                self._refine(question, found, positions[pending], take(sampler, pending))
+        return found
+
+    def _refine(
+        self, question: _Question, found: _Estimate, positions: np.ndarray, sampler: Sampler
+    ) -> None:
+        """Run the cheapest pass on the datasets of one sampler, and each larger on those that need it."""
+        normals, uniforms = _dimensions(sampler)
+        if normals > _MOST_DIMENSIONS:
+            raise ValueError(
+                f"derive handles up to {_MOST_DIMENSIONS} parameter values a dataset, and this "
+                f"posterior has {normals:,}. Apply the function to sample() instead."
+            )
+        far, rays = (
+            self.far_points(positions),
+            tails.rays(max(normals, 1)).reshape(max(normals, 1), -1),
+        )
 
         def run(tables: tuple[Array, Array], weights: np.ndarray, group: np.ndarray) -> None:
-            samplers, worst = take(self._sampler, group), np.zeros(len(group))
+            samplers, worst, at = take(sampler, group), np.zeros(len(group)), positions[group]
             drawn = compiled(_at_points)(samplers, tables)
-            on_rays = map_datasets(_on_rays, samplers, shared=rays, cost=rays.size / 16)
-            for name, shape in shapes.items():
-                rows = (group[:, None] * math.prod(shape) + np.arange(math.prod(shape))).ravel()
+            outlying, paths = (samplers, None) if far is None else take(far, group)
+            outer = outlying and map_datasets(_on_rays, outlying, shared=rays, cost=rays.size / 16)
+            for name, whole in found.values.items():
+                size = math.prod(self.shapes[name])
+                rows = (at[:, None] * size + np.arange(size)).ravel()
                 x = np.asarray(drawn[name]).reshape(len(rows), -1)
-                found, miss = _answer(
-                    question, rows, x, weights, on_rays[name].reshape(len(rows), -1)
+                own = outer and tails.Outlying(
+                    outer[name].reshape(len(rows), -1), take(paths, np.arange(len(rows)) // size)
                 )
-                values[name][group] = np.moveaxis(found.reshape(len(group), *shape, -1), -1, 1)
+                values, miss = _answer(question, rows, x, weights, own)
+                whole[at] = np.moveaxis(values.reshape(len(group), *self.shapes[name], -1), -1, 1)
                 worst = np.maximum(worst, miss.reshape(len(group), -1).max(axis=1))
-            error[group] = worst
+            found.error[at] = worst
 
-        pending = np.flatnonzero(has_numbers(self.causes))
-        widest = max(normals, *map(math.prod, shapes.values()))
+        pending = np.arange(len(positions))
+        widest = max(normals, *(math.prod(self.shapes[name]) for name in found.values))
         for points in _POINT_COUNTS:
             too_many = points * (normals + uniforms) > _MOST_SCORES and points > _POINT_COUNTS[0]
             if too_many or not len(pending):
@@ -175,26 +204,30 @@ class DerivedSolution(Solution):
             work = functools.partial(run, *_scores(normals, uniforms, points))
             for_each(work, groups[:1])  # alone, so that it is compiled once
             for_each(work, groups[1:])
-            pending = pending[error[pending] > self._tolerance]
-        return _Estimate(values, error)
+            pending = pending[found.error[positions[pending]] > self._tolerance]
 
-    @functools.cached_property
-    def _dimensions(self) -> tuple[int, int]:
-        def count() -> tuple[int, int]:
-            source = TableSource(jnp.zeros((1, 1)), jnp.zeros((1, 1)))
-            one = jax.tree.map(lambda leaf: leaf[0], self._sampler)
-            jax.eval_shape(lambda sampler: sampler.draw(lambda _: source), one)
-            return source.used["normal"], source.used["uniform"]
 
-        return in_float64(count)
+def _dimensions(sampler: Sampler) -> tuple[int, int]:
+    """How many normals and uniforms a draw takes."""
+
+    def count() -> tuple[int, int]:
+        source = TableSource(jnp.zeros((1, 1)), jnp.zeros((1, 1)))
+        jax.eval_shape(lambda one: one.draw(lambda _: source), take(sampler, 0))
+        return source.used["normal"], source.used["uniform"]
+
+    return in_float64(count)
 
 
 def _summarise(points: WeightedPoints, _rows: np.ndarray) -> np.ndarray:
-    return np.column_stack([points.moments(), points.quantiles(_SUMMARY_LEVELS)])
+    return np.column_stack([points.moments(), points.quantiles(SUMMARY_LEVELS)])
 
 
 def _answer(
-    question: _Question, rows: np.ndarray, x: np.ndarray, weights: np.ndarray, on_rays: np.ndarray
+    question: _Question,
+    rows: np.ndarray,
+    x: np.ndarray,
+    weights: np.ndarray,
+    outlying: tails.Outlying | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The statistic of each row of points, and its largest error in posterior sds."""
     whole = WeightedPoints(x, weights[None])
@@ -205,8 +238,8 @@ def _answer(
     miss = _STANDARD_ERRORS * repeats.std(axis=1, ddof=1) / math.sqrt(_BLOCKS)
     unit = np.full(len(x), 0.4)  # for a probability: the most that one sd moves a normal's
     if question.kind != "probabilities":
-        missing = tails.missing_moments(whole, on_rays)
-        quarter = np.diff(whole.quantiles(_SUMMARY_LEVELS[::2]))[:, 0] / 4
+        missing = tails.missing_moments(whole, outlying) if outlying else np.zeros((len(x), 2))
+        quarter = np.diff(whole.quantiles(SUMMARY_LEVELS[::2]))[:, 0] / 4
         unit = np.where(missing[:, 1] == 0, whole.moments()[:, 1], quarter)
         if question.kind == "summary":
             values[:, :2] = np.where(missing == 0, values[:, :2], missing)
@@ -221,6 +254,9 @@ def _scores(normals: int, uniforms: int, count: int) -> tuple[tuple[Array, Array
     """Tables of widened normal scores and of uniforms, and the weights that undo the widening."""
     from scipy.special import ndtri
 
+    if not normals:  # draws from a pool, whose own blocks these then follow
+        even = (np.arange(count)[None] + 0.5) / count
+        return in_float64(lambda: jax.device_put((even, even))), np.ones(count)
     points = sobol(normals + uniforms, count)
     stretch = 1 + 2 / normals
     z = ndtri(points[:normals]) * math.sqrt(stretch)
@@ -237,3 +273,28 @@ def _at_points(samplers: Sampler, tables: tuple[Array, Array]) -> dict[str, Arra
 def _on_rays(rays: Array, sampler: Sampler) -> dict[str, Array]:
     source = TableSource(rays, rays, far=True)
     return sampler.draw(lambda _: source)
+
+
+class JointSolution(DerivedSolution):
+    """The parameters themselves, where an element of a simplex or a covariance matrix is a
+    function of several coordinates, and so has no curve of its own.
+    """
+
+    def __init__(self, parent: Solution, tolerance: float) -> None:
+        super().__init__(parent, (("", _Unchanged(tuple(parent.shapes))),), tolerance)
+
+    @property
+    def method(self) -> str:  # type: ignore[override]
+        """The parent's."""
+        return self._parent.method
+
+    def mode(self) -> ByName:
+        return self._parent.mode()
+
+
+@dataclass(frozen=True)
+class _Unchanged:
+    names: tuple[str, ...]
+
+    def __call__(self, **values: Array) -> dict[str, Array]:
+        return OrderedDict((name, values[name]) for name in self.names)

@@ -12,13 +12,13 @@ import pandas as pd
 from jax import Array
 
 from jaxpost.batch.chunks import allocate, map_datasets, map_elements
-from jaxpost.batch.draws import Sampler, Sources
+from jaxpost.batch.draws import Samplers, Sources
 from jaxpost.batch.workers import in_threads
 from jaxpost.core.status import Cause, first_cause, has_numbers
 from jaxpost.core.trees import Static, Tree, pytree, static
 from jaxpost.data.datasets import Reduced
 from jaxpost.distributions.base import Entries, Law, Marginal
-from jaxpost.engines.solution import ByName, Solution
+from jaxpost.engines.solution import ByName, Solution, improper_prior
 from jaxpost.families.base import Conjugate, Free
 
 LogLikelihood = Callable[[ByName], np.ndarray]
@@ -69,8 +69,8 @@ class ExactSolution(Solution):
                 below[..., at], above[..., at] = _apply(_tails, entries, flat[..., at])
         return below.reshape(x.shape), above.reshape(x.shape)
 
-    def sampler(self) -> Sampler:
-        return _Composition(self._law, self._free)
+    def samplers(self, draws: int) -> Samplers:
+        return [(np.arange(len(self.causes)), _Composition(self._law, self._free))]
 
     def log_evidence(self) -> np.ndarray:
         """Likelihood times prior over posterior, at a typical point.
@@ -78,10 +78,7 @@ class ExactSolution(Solution):
         Unlike a ratio of normalising constants, these three do not cancel at large counts.
         """
         if not map_datasets(_is_proper, self._prior, self.causes, cost=self._cost).all():
-            raise ValueError(
-                "The prior is improper, so the evidence is defined only up to an arbitrary "
-                "constant. Use a proper prior from jp.priors."
-            )
+            raise improper_prior()
         point, log_ratio = map_datasets(_log_ratio, self._prior, self._law, cost=self._cost)
         return log_ratio + self._log_likelihood(dict(zip(self._free, point, strict=True)))
 

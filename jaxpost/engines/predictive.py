@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpost.batch.draws import Sampler, Sources
-from jaxpost.core.model import OUTCOME
+from jaxpost.core.model import OUTCOME, Model
 from jaxpost.core.trees import pytree, static
-from jaxpost.families.base import Conjugate
+from jaxpost.information.outcomes import simulated
 
 
 @pytree
@@ -19,7 +19,7 @@ class Predictive:
     parameters: Sampler
     known: dict[str, Any]
     """Each is (new rows, *its own shape)."""
-    family: Conjugate = static()
+    model: Model = static()
     rows: int = static()
 
     def draw(self, sources: Sources) -> dict[str, Array]:
@@ -30,6 +30,6 @@ class Predictive:
 
         def outcome(lane: Array, known: dict[str, Array]) -> Array:
             values = {name: value[..., None] for name, value in known.items()}
-            return self.family.simulate(sources(lane), {**values, **drawn})
+            return simulated(self.model, sources(lane), {**values, **drawn})
 
         return {OUTCOME: jax.vmap(outcome)(1 + jnp.arange(self.rows), self.known)}

@@ -2,13 +2,32 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from jaxpost.batch.draws import Sampler
+from jaxpost.batch.draws import Sampler, Samplers
+from jaxpost.survey.ridges import Paths
 
 ByName = dict[str, np.ndarray]
+
+SEE_PROBLEMS = "See .problems()."
+
+
+class FarPoints(NamedTuple):
+    """Paths into the tails, along which the moments of any quantity can be judged."""
+
+    points: Sampler | None
+    """Its draws are the stations, path by path. None where there are no tails."""
+    paths: Paths | None
+
+
+def improper_prior() -> ValueError:
+    """The refusal to give an evidence."""
+    return ValueError(
+        "The prior is improper, so the evidence is defined only up to an arbitrary "
+        "constant. Use a proper prior from jp.priors."
+    )
 
 
 class Solution(ABC):
@@ -22,6 +41,11 @@ class Solution(ABC):
     causes: np.ndarray
     error: np.ndarray
     """Each dataset's estimated error, in posterior sds."""
+
+    @property
+    def causes_so_far(self) -> np.ndarray:
+        """`causes`, without starting any work that is postponed until a question needs it."""
+        return self.causes
 
     @abstractmethod
     def moments(self) -> tuple[ByName, ByName]:
@@ -44,8 +68,12 @@ class Solution(ABC):
         """P(X <= x) and P(X > x), for x shaped (datasets, points, ...)."""
 
     @abstractmethod
-    def sampler(self) -> Sampler:
-        """Joint draws of the quantities."""
+    def samplers(self, draws: int) -> Samplers:
+        """Joint draws of the quantities, good for so many of them."""
+
+    def far_points(self, positions: np.ndarray) -> FarPoints | None:
+        """For some datasets of one sampler; None if far normal scores lead into the tails."""
+        return None
 
     @abstractmethod
     def log_evidence(self) -> np.ndarray:

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.scipy.special import log_ndtr
 
 from jaxpost import priors
 from jaxpost.core import domains
@@ -80,6 +81,18 @@ class Gaussian(Conjugate):
     def log_density(self, y: Array, values: Values) -> Array:
         sigma = self._sigma(values)
         return -jnp.log(sigma) - (LOG_TWO_PI + ((y - self.expected(values)) / sigma) ** 2) / 2
+
+    def log_tails(self, y: Array, values: Values) -> tuple[Array, Array]:
+        z = (y - self.expected(values)) / self._sigma(values)
+        return log_ndtr(z), log_ndtr(-z)
+
+    def log_prior(self, name: str, free: Free, values: Values) -> Array:
+        if self.scale not in free:
+            return jnp.zeros(())
+        joint = name == "jeffreys" and self.location in free
+        return (self._power * joint * math.prod(self.location_domain.shape) - 1) * jnp.log(
+            values[self.scale]
+        )
 
     def simulate(self, source: Source, values: Values) -> Array:
         return self.expected(values) + self._sigma(values) * source.normal()

@@ -1,37 +1,29 @@
 """Linear regression."""
 
-import dataclasses
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxpost import priors
-from jaxpost.core import domains
 from jaxpost.core.domains import Domain
-from jaxpost.core.model import Input, Model, Shapes, Values
+from jaxpost.core.model import Values
 from jaxpost.core.status import Cause, first_cause
 from jaxpost.data.datasets import Rows
 from jaxpost.data.statistics import Triangle
 from jaxpost.distributions.normal import Flat, Location, MultiNormal, NormalInverseGamma
 from jaxpost.families import least_squares
+from jaxpost.families.covariates import Regression
 from jaxpost.families.gaussian import Gaussian
-
-MOST_COEFFICIENTS = 2000
 
 
 @dataclass(frozen=True)
-class LinearRegression(Gaussian):
+class LinearRegression(Regression, Gaussian):
     """y is normal around the known `x` times `beta`, with `sigma`.
 
-    `beta[0]` is an intercept unless `intercept=False`, here or in the call. The data set `size`.
+    `beta[0]` is an intercept unless `intercept=False`, here or in the call.
     """
-
-    intercept: bool = dataclasses.field(default=True, kw_only=True)
-    size: int = dataclasses.field(default=0, kw_only=True)
 
     conjugate_to = (
         "jp.priors.MultivariateNormalInverseGamma; jp.priors.MultivariateNormal on beta when the "
@@ -44,27 +36,10 @@ class LinearRegression(Gaussian):
 
     @property
     def location_domain(self) -> Domain:
-        return domains.Vector(domains.real, self.size)
-
-    @property
-    def inputs(self) -> Mapping[str, Input]:
-        return {"x": Input(domains.Vector(domains.real, max(self.size - self.intercept, 0)))}
-
-    def configured(self, keywords: dict[str, Any]) -> Model:
-        return dataclasses.replace(self, intercept=bool(keywords.pop("intercept", self.intercept)))
-
-    def sized(self, shapes: Shapes) -> Model:
-        size = shapes["x"][0] + self.intercept
-        if not 0 < size <= MOST_COEFFICIENTS:
-            raise ValueError(
-                f"x gives {size} coefficients, and from 1 to {MOST_COEFFICIENTS} are allowed. "
-                "Its axes are (..., observations, columns)."
-            )
-        return dataclasses.replace(self, size=size)
+        return self.coefficients
 
     def expected(self, values: Values) -> Array:
-        beta = values["beta"]
-        return (values["x"] * beta[int(self.intercept) :]).sum(axis=0) + self.intercept * beta[0]
+        return self.predictor(values)
 
     def residuals(self, rows: Rows) -> np.ndarray:
         x = rows.known["x"]

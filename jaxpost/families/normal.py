@@ -1,4 +1,4 @@
-"""The normal model."""
+"""The normal model, of outcomes or of their logs."""
 
 from dataclasses import dataclass
 
@@ -11,10 +11,13 @@ from jaxpost.core import domains
 from jaxpost.core.domains import Domain
 from jaxpost.core.model import Values
 from jaxpost.core.status import Cause, first_cause
-from jaxpost.data.datasets import Rows
+from jaxpost.data.datasets import Rows, Statistics
 from jaxpost.data.statistics import Moments
 from jaxpost.distributions import normal
+from jaxpost.families.base import Facts, Free, Theorem
 from jaxpost.families.gaussian import Gaussian
+from jaxpost.families.location_scale import SCALE_POWERS, scale_theorem
+from jaxpost_kernels.streams import Source
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,11 @@ class Normal(Gaussian):
 
     def expected(self, values: Values) -> Array:
         return values["mu"]
+
+    def theorem(self, name: str, free: Free, facts: Facts) -> Theorem | None:
+        if free != ("mu", "sigma"):
+            return None
+        return scale_theorem(SCALE_POWERS[name], facts, np.inf, free)
 
     def residuals(self, rows: Rows) -> np.ndarray:
         return rows.y - rows.known["mu"]
@@ -58,3 +66,23 @@ class Normal(Gaussian):
             ((spread.rate <= 0) & (statistics.rows < 2), Cause.TOO_FEW),
             (spread.rate <= 0, Cause.NO_SPREAD),
         )
+
+
+@dataclass(frozen=True)
+class LogNormal(Normal):
+    """Positive outcomes whose log is normal, with `mu` and `sigma`."""
+
+    def support(self, values: Values) -> Domain:
+        return domains.positive
+
+    def log_density(self, y: Array, values: Values) -> Array:
+        return super().log_density(jnp.log(y), values) - jnp.log(y)
+
+    def log_tails(self, y: Array, values: Values) -> tuple[Array, Array]:
+        return super().log_tails(jnp.log(y), values)
+
+    def simulate(self, source: Source, values: Values) -> Array:
+        return jnp.exp(super().simulate(source, values))
+
+    def statistics(self, rows: Rows) -> Statistics:
+        return super().statistics(rows._replace(y=np.log(rows.y)))

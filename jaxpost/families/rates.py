@@ -96,6 +96,10 @@ class Exponential(_Events):
         rate = values[self.parameter] ** self._power
         return jnp.log(rate) - rate * y
 
+    def log_tails(self, y: Array, values: Values) -> tuple[Array, Array]:
+        hazard = values[self.parameter] ** self._power * y
+        return jnp.log(-jnp.expm1(-hazard)), -hazard
+
     def statistics(self, rows: Rows) -> Totals:
         return Totals((rows.grouping.sizes.astype(np.float64), rows.grouping.total(rows.y)))
 

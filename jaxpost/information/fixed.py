@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpost.core.domains import Choices, Domain, Integers, Vector
+from jaxpost.core.domains import Domain, Integers, Vector
 from jaxpost.information.quick import NODES
 from jaxpost.information.site import Site, Sums, finite_max, outer_sum, relative, root_terms
 
@@ -20,14 +20,7 @@ _STEP_LENGTHS = 2.0 ** np.arange(-30, 6)
 
 def listed(domain: Domain) -> np.ndarray | None:
     """The values of a scalar domain, if they are few and known while tracing."""
-    if isinstance(domain, Choices):
-        return np.array(domain.values)
-    if not isinstance(domain, Integers):
-        return None
-    if not all(isinstance(bound, int | float | np.number) for bound in (domain.low, domain.high)):
-        return None
-    few = domain.high - domain.low < NODES
-    return np.arange(np.ceil(domain.low), np.floor(domain.high) + 1) if few else None
+    return domain.listed(NODES)
 
 
 def listed_sums(site: Site, outcomes: np.ndarray, window: Array | None) -> Sums:

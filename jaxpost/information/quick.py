@@ -4,6 +4,8 @@ It converges exponentially for a smooth density, and it knows when it has not: e
 gives a second estimate, and the end nodes must contribute nothing.
 """
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -17,19 +19,61 @@ _NEGLIGIBLE_DROP = 34.0
 _HEAVY_FROM_RUNG, _HEAVY_WIDTH, _LIGHT_WIDTH = 4.5, 0.6, 1.5
 
 
+class Rule(NamedTuple):
+    """Outcomes that cover a density's mass, and the logs of their weights."""
+
+    chart: Chart
+    peak: Peak
+    reach: Array
+    x: Array
+    log_steps: Array
+
+    @staticmethod
+    def of(site: Site, window: Array | None, count: int = NODES) -> "Rule":
+        """For the support or a cell of it. Derivatives hold the nodes still, which is exact."""
+        still = lax.stop_gradient(site)
+        chart = Chart.of(still, lax.stop_gradient(window))
+        peak = find_peak(still, chart)
+        peak, reach = _suited_to_tails(peak, _reach(still, chart, peak))
+        if chart.discrete:
+            return Rule(chart, peak, reach, *_integer_nodes(chart, peak, reach, count))
+        offsets, slopes = _stretch(reach[0] + (reach[1] - reach[0]) * np.linspace(0, 1, count))
+        log_steps = jnp.log(slopes * (peak.width * (reach[1] - reach[0]) / (count - 1)))
+        return Rule(chart, peak, reach, peak.centre + peak.width * offsets, log_steps)
+
+    def position(self, fraction: Array) -> Array:
+        """The x that lies this fraction of the way from the first continuous node to the last."""
+        t = self.reach[0] + (self.reach[1] - self.reach[0]) * fraction
+        return self.peak.centre + self.peak.width * _stretch(t)[0]
+
+    def sums(self, log_weights: Array, terms: Array) -> tuple[Array, Array]:
+        """Σ v vᵀ over `root_terms`, and its relative error."""
+        moments, alive = outer_sum(terms), log_weights > -jnp.inf
+        beside = jnp.pad(alive, 1)
+        rim = alive & ~(beside[:-2] & beside[2:])
+        signs = jnp.asarray((-1.0) ** np.arange(len(self.x)))
+        roughness = relative(outer_sum(terms, signs), moments)
+        if self.chart.discrete:
+            complete = self.log_steps == 0
+            rim &= ~(complete & ((self.x == self.chart.low) | (self.x == self.chart.high)))
+            roughness = jnp.where(complete, 0.0, roughness)
+        # A tail may fall slowly beyond its last node, hence the generous factor.
+        leak = 30 * (terms**2 * rim[None]).sum(axis=1)
+        return moments, roughness + jnp.where(leak == 0, 0.0, leak / jnp.diagonal(moments)).max()
+
+
+def quick_log_mass(site: Site, window: Array) -> tuple[Array, Array]:
+    """The log-probability of a cell, and its error."""
+    rule = Rule.of(site, window)
+    log_weights = rule.chart.heights(site, rule.x) + rule.log_steps
+    log_scale = finite_max(log_weights)
+    mass, error = rule.sums(log_weights, jnp.exp((log_weights - log_scale) / 2)[None])
+    return log_scale + jnp.log(mass[0, 0]), error
+
+
 def quick_sums(site: Site, window: Array | None) -> Sums:
-    """Sums over the support or a cell of it. Derivatives hold the nodes still, which is exact."""
-    still = lax.stop_gradient(site)
-    chart = Chart.of(still, lax.stop_gradient(window))
-    peak = find_peak(still, chart)
-    peak, reach = _suited_to_tails(peak, _reach(still, chart, peak))
-    if chart.discrete:
-        x, log_steps = _integer_nodes(chart, peak, reach)
-    else:
-        t = reach[0] + (reach[1] - reach[0]) * np.linspace(0, 1, NODES)
-        offsets, slopes = _stretch(t)
-        x = peak.centre + peak.width * offsets
-        log_steps = jnp.log(slopes * (peak.width * (reach[1] - reach[0]) / (NODES - 1)))
+    """Sums over the support or a cell of it."""
+    chart, peak, _, x, log_steps = rule = Rule.of(site, window)
     y, log_slope = chart.outcomes(x)
     logs, scores = site.scores(y)
     log_weights = logs + log_slope + log_steps
@@ -39,26 +83,12 @@ def quick_sums(site: Site, window: Array | None) -> Sums:
     if window is not None:
         origin = lax.stop_gradient(scores[:, jnp.argmax(log_weights)])
     terms = root_terms(log_weights - log_scale, scores - origin[:, None])
-    moments = outer_sum(terms)
-
-    alive = log_weights > -jnp.inf
-    beside = jnp.pad(alive, 1)
-    rim = alive & ~(beside[:-2] & beside[2:])
-    roughness = relative(outer_sum(terms, jnp.asarray((-1.0) ** np.arange(NODES))), moments)
+    moments, error = rule.sums(log_weights, terms)
     jumps_at = jnp.full(2, jnp.nan)
-    if chart.discrete:
-        complete = log_steps == 0
-        rim &= ~(complete & ((y == chart.low) | (y == chart.high)))
-        roughness = jnp.where(complete, 0.0, roughness)
-    else:
-        index = np.arange(NODES, dtype=float)
-        ends = jnp.stack([jnp.where(alive, index, NODES - 1).min(), (alive * index).max()]).astype(
-            int
-        )
-        jumps_at = mark_jumps(chart, peak, y[ends], logs[ends])
-    # A tail may fall slowly beyond its last node, hence the generous factor.
-    leak = 30 * (terms**2 * rim[None]).sum(axis=1)
-    error = roughness + jnp.where(leak == 0, 0.0, leak / jnp.diagonal(moments)).max()
+    if not chart.discrete:
+        alive, index = log_weights > -jnp.inf, np.arange(NODES, dtype=float)
+        ends = jnp.stack([jnp.where(alive, index, NODES - 1).min(), (alive * index).max()])
+        jumps_at = mark_jumps(chart, peak, y[ends.astype(int)], logs[ends.astype(int)])
     return Sums(log_scale, moments, origin, error, jnp.asarray(False), jumps_at)
 
 
@@ -91,10 +121,10 @@ def _suited_to_tails(peak: Peak, reach: Array) -> tuple[Peak, Array]:
     return peak._replace(width=peak.width * factor), 3 * jnp.arcsinh(jnp.arcsinh(offsets) / 3)
 
 
-def _integer_nodes(chart: Chart, peak: Peak, reach: Array) -> tuple[Array, Array]:
+def _integer_nodes(chart: Chart, peak: Peak, reach: Array, count: int) -> tuple[Array, Array]:
     """Consecutive integers if they cover the mass; else a stride, which suits a wide bell."""
     first, last = jnp.clip(peak.centre + peak.width * _stretch(reach)[0], chart.low, chart.high)
-    stride = jnp.maximum(jnp.round((last - first) / (NODES - 1) + 0.2), 1)
-    spare = jnp.maximum(stride * (NODES - 1) - (last - first), 0)
+    stride = jnp.maximum(jnp.round((last - first) / (count - 1) + 0.2), 1)
+    spare = jnp.maximum(stride * (count - 1) - (last - first), 0)
     start = jnp.maximum(jnp.floor(first - spare / 2), chart.low)
-    return start + stride * np.arange(NODES), jnp.log(stride)
+    return start + stride * np.arange(count), jnp.log(stride)

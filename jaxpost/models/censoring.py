@@ -5,23 +5,39 @@ The probability of a range of outcomes comes from the density by quadrature, so 
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpost.core.domains import Domain, Vector, real
-from jaxpost.core.model import Cells, Input, Model, Shapes, Values, check_model
+from jaxpost.core.domains import Domain, Interval, Vector, real
+from jaxpost.core.model import OUTCOME, Cells, Input, Model, Shapes, Values, check_model
+from jaxpost.core.status import Cause
+from jaxpost.information.fixed import listed
 from jaxpost.information.integrate import first_sums, redone
+from jaxpost.information.quick import quick_log_mass
 from jaxpost.information.site import Site
 from jaxpost.models.wrapper import Wrapper
 
 Limit = float | str | None
 """A number, or the name of a new input that holds one for each row."""
+EVENT, CUT_OFF = "event", "censor_at"
+
+
+class Windows(NamedTuple):
+    """Ranges (low, high] of the underlying outcome."""
+
+    kept: Array
+    """Whether such an outcome reaches the data at all."""
+    seen: Array
+    own: Array
+    """The range that the outcome lies in, if it is not seen."""
+    span: Array | None
+    """The range to which outcomes are truncated."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +50,8 @@ class Observed(Wrapper):
     right: Limit = None
     edges: tuple[float, ...] | str | None = None
     edge_count: int = 0
+    event: str | None = None
+    """The input that is 1 where the outcome was seen, and 0 where it is a censoring time."""
 
     @property
     def name(self) -> str:
@@ -44,6 +62,11 @@ class Observed(Wrapper):
     def inputs(self) -> Mapping[str, Input]:
         limits = (self.lower, self.upper, self.left, self.right)
         added = {limit: Input(None) for limit in limits if isinstance(limit, str)}
+        if isinstance(self.right, str):  # a unit that failed needs no cut-off
+            default = np.nan if self.event else None
+            added[self.right] = Input(None, default, may_be_missing=True)
+        if self.event is not None:
+            added[self.event] = Input(None)
         if isinstance(self.edges, str):
             added[self.edges] = Input(Vector(real, self.edge_count))
         return {**added, **self.base.inputs}
@@ -65,7 +88,8 @@ class Observed(Wrapper):
         def cut(limit: Limit, *, belongs_above: bool) -> list[Array]:
             if limit is None:
                 return []
-            at = jnp.asarray(values[limit] if isinstance(limit, str) else limit, float)
+            at = jnp.asarray(_limit(limit, values), float)
+            at = jnp.where(jnp.isnan(at), jnp.inf, at)
             if discrete and belongs_above:
                 return [jnp.where(jnp.isfinite(at), at - 1e-12 * (1 + jnp.abs(at)), at)]
             return [at]
@@ -82,25 +106,61 @@ class Observed(Wrapper):
         kept = (*outside[0], *[True] * len(seen), *outside[1])
         return Cells(self.base, cuts, kept, (*outside[0], *seen, *outside[1]))
 
-    def log_density(self, y: Array, values: Values) -> Array:
-        """The density of a value that is seen, or the probability of the cell that y lies in."""
+    @property
+    def censored_on_right_only(self) -> bool:
+        """Whether each row has a cut-off, and nothing else is hidden."""
+        return self.right is not None and self == Observed(
+            self.base, right=self.right, event=self.event
+        )
+
+    def completed(self, columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Censored outcomes are set to their limits, and an event flag sets the right limit."""
+        y, done = columns[OUTCOME], dict(columns)
+        if self.event is not None:
+            assert isinstance(self.right, str)
+            limit, event = columns[self.right], columns[self.event]
+            y = np.where((event == 0) & np.isnan(y), limit, y)
+            limit = np.where(limit == y, np.nextafter(y + 4e-12 * (1 + abs(y)), np.inf), limit)
+            done[self.right] = np.where(event == 0, y, limit)
+        if self.left is not None:
+            y = np.where(y < _limit(self.left, done), _limit(self.left, done), y)
+        if self.right is not None and self.event is None:
+            y = np.where(y > _limit(self.right, done), _limit(self.right, done), y)
+        return {**done, OUTCOME: y}
+
+    def outcome_faults(self, y: np.ndarray, known: Values) -> Iterator[tuple[np.ndarray, Cause]]:
+        yield from self.base.outcome_faults(y, known)
+        if self.event is not None:
+            event, late = known[self.event], y > _limit(self.right, known)
+            yield late | ((event != 0) & (event != 1)), Cause.INCONSISTENT_EVENT
+        if self.lower is not None:
+            yield y < _limit(self.lower, known), Cause.OUTSIDE_SUPPORT
+        if self.upper is not None:
+            yield y > _limit(self.upper, known), Cause.OUTSIDE_SUPPORT
+
+    def windows(self, y: Array, values: Values) -> Windows:
+        """What is known of one outcome."""
         cells = self.cells(values)
         cuts = jnp.concatenate([jnp.array([-jnp.inf]), cells.cuts, jnp.array([jnp.inf])])
         cell = (y > cells.cuts).sum()
         if self.right is not None:  # a value at the limit is censored
-            limit = values[self.right] if isinstance(self.right, str) else self.right
             last = len(cells.kept) - 1 - (self.upper is not None)
-            cell = jnp.where(y >= limit, jnp.maximum(cell, last), cell)
+            cell = jnp.where(y >= _limit(self.right, values), jnp.maximum(cell, last), cell)
         if self.lower is not None:
             cell = jnp.where(y == cells.cuts[0], jnp.maximum(cell, 1), cell)
+        span = None if all(cells.kept) else cuts[np.flatnonzero(cells.kept)[[0, -1]] + [0, 1]]
+        own = jnp.stack([cuts[cell], cuts[cell + 1]])
+        return Windows(jnp.asarray(cells.kept)[cell], jnp.asarray(cells.resolved)[cell], own, span)
+
+    def log_density(self, y: Array, values: Values) -> Array:
+        """The density of a value that is seen, or the probability of the cell that y lies in."""
+        kept, seen, own, span = self.windows(y, values)
         result = self.base.log_density(y, values)
         if self._is_censored:
-            bracketed = _log_probability(self.base, values, jnp.stack([cuts[cell], cuts[cell + 1]]))
-            result = jnp.where(jnp.asarray(cells.resolved)[cell], result, bracketed)
-        if not all(cells.kept):
-            span = np.flatnonzero(cells.kept)[[0, -1]] + [0, 1]
-            result -= _log_probability(self.base, values, cuts[span])
-        return jnp.where(jnp.asarray(cells.kept)[cell], result, -jnp.inf)
+            result = jnp.where(seen, result, log_probability(self.base, values, own))
+        if span is not None:
+            result -= log_probability(self.base, values, span)
+        return jnp.where(kept, result, -jnp.inf)
 
     @property
     def _is_censored(self) -> bool:
@@ -164,10 +224,56 @@ def _observed(model: Model, pair: tuple[str, str], **limits: Any) -> Model:
     return dataclasses.replace(observed, **given)
 
 
-def _log_probability(model: Model, values: Values, window: Array) -> Array:
-    """log P(window[0] < y <= window[1]); NaN if the integral does not settle."""
+def with_censoring_keywords(model: Model, known: Values) -> Model:
+    """The model, censored on the right if a call gives `event=` or `censor_at=` beyond its own."""
+    check_model(model)
+    extra = {n for n in (EVENT, CUT_OFF) if known.get(n) is not None}
+    extra -= {*model.inputs, *model.parameters}
+    if not extra:
+        return model
+    named_limit = isinstance(model, Observed) and isinstance(model.right, str)
+    observed: Any = model if named_limit and extra == {EVENT} else censored(model, right=CUT_OFF)
+    return dataclasses.replace(observed, event=EVENT if EVENT in extra else None)
+
+
+def log_probability(model: Model, values: Values, window: Array, slack: Any = None) -> Array:
+    """log P(window[0] < y <= window[1]); NaN if the integral does not settle.
+
+    With a `slack`, only the quick rule is tried, and that much error is accepted.
+    """
+    if (found := _from_tails(model, values, window)) is not None:
+        return found
     site = Site.of(model, values, model.parameters)
+    if slack is not None and listed(site.support) is None:
+        log_mass, error = quick_log_mass(site, window)
+        return jnp.where(error < slack * (1 + jnp.abs(log_mass)), log_mass, jnp.nan)
     first = first_sums(site, window)
     unsettled = ~(first.error < 1e-7) & (window[0] < window[1])
     sums = redone(unsettled, first, site, window)
     return jnp.where(sums.error > 1e-6, jnp.nan, sums.log_scale + jnp.log(sums.moments[0, 0]))
+
+
+def _from_tails(model: Model, values: Values, window: Array) -> Array | None:
+    support: Any = model.support(values)
+    if not isinstance(support, Interval):
+        return None
+    inside = support.contains(window)
+    # An end outside the support is moved in, or its gradient would be NaN.
+    ends = jnp.where(inside, window, support.constrain(jnp.zeros(1)))
+    low, high = model.log_tails(ends[0], values), model.log_tails(ends[1], values)
+    if low is None or high is None:
+        return None
+    # Subtract within the smaller tail, which has the digits.
+    larger, smaller = (
+        jnp.where(low[0] < low[1], *pair) for pair in ((high[0], low[1]), (low[0], high[1]))
+    )
+    gap = jnp.where(inside.all() & (larger > -jnp.inf), smaller - larger, -1.0)
+    between = larger + jnp.log(-jnp.expm1(gap))
+    found = jnp.where(
+        inside[0], jnp.where(inside[1], between, low[1]), jnp.where(inside[1], high[0], 0.0)
+    )
+    return jnp.where((window[0] >= support.high) | (window[1] <= support.low), -jnp.inf, found)
+
+
+def _limit(limit: Limit, values: Values) -> Any:
+    return values[limit] if isinstance(limit, str) else limit

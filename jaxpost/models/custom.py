@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -114,8 +114,19 @@ class CustomModel(Model):
         return result
 
     def outcome_faults(self, y: np.ndarray, known: Values) -> Iterator[tuple[np.ndarray, Cause]]:
-        # A support that is a function may depend on the parameters, so only they can tell.
-        return super().outcome_faults(y, known) if isinstance(self._support, Domain) else iter(())
+        if not self.checks_support(known):
+            return iter(())
+        with jax.enable_x64(True):
+            return iter(
+                [(np.asarray(mask), cause) for mask, cause in super().outcome_faults(y, known)]
+            )
+
+    def checks_support(self, known: Container[str]) -> bool:
+        """A support that is a function may depend on the parameters, so only they can tell."""
+        if not callable(self._support):
+            return self._support is not None
+        needed = inspect.signature(self._support).parameters
+        return not self.outcome_ndim and all(name in known for name in needed)
 
     def _log_density(self, y: Array, values: Values) -> Any:
         return call_by_name(self._function, values, y)

@@ -23,6 +23,7 @@ from jaxpost.priors import bound
 from jaxpost.priors.assembly import Setting
 from jaxpost.priors.bound import Prior
 from jaxpost.priors.densities import Formula, Transformed
+from jaxpost_kernels.streams import Source
 
 ToOld = Callable[..., Mapping[str, Any]]
 
@@ -71,6 +72,20 @@ class Reparameterised(Wrapper):
 
     def log_density(self, y: Array, values: Values) -> Array:
         return self.base.log_density(y, self.change(values))
+
+    def simulate(self, source: Source, values: Values) -> Array | None:
+        spread = {
+            n: jnp.broadcast_to(v, (*v.shape[:-1], max(w.shape[-1] for w in values.values())))
+            for n, v in values.items()
+        }
+        old = jax.vmap(self.change, -1, -1)(spread)
+        return self.base.simulate(
+            source,
+            {n: values.get(n, v) if n not in self.change.replaced else v for n, v in old.items()},
+        )
+
+    def log_tails(self, y: Array, values: Values) -> tuple[Array, Array] | None:
+        return self.base.log_tails(y, self.change(values))
 
     def cross_entropy(self, truth: Values, values: Values) -> Array | None:
         return self.base.cross_entropy(self.change(truth), self.change(values))

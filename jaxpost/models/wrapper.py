@@ -1,7 +1,7 @@
 """The base of models that are made from another."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +32,9 @@ class Wrapper(Model):
 
     def outcome_faults(self, y: np.ndarray, known: Values) -> Iterator[tuple[np.ndarray, Cause]]:
         return self.base.outcome_faults(y, known)
+
+    def checks_support(self, known: Container[str]) -> bool:
+        return self.base.checks_support(known)
 
     def configured(self, keywords: dict[str, Any]) -> Model:
         return dataclasses.replace(self, base=self.base.configured(keywords))

@@ -6,12 +6,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import jax
+import numpy as np
 from jax import Array
 
+from jaxpost.batch.chunks import map_datasets
 from jaxpost.batch.workers import in_float64
 from jaxpost.core.functions import check_arguments
 from jaxpost.core.model import Model, Values
 from jaxpost.core.space import Space
+from jaxpost.core.trees import take
+from jaxpost.distributions.base import Law
 from jaxpost.distributions.normal import NormalInverseGamma
 from jaxpost.information.design import Design
 from jaxpost.priors import named, objective
@@ -57,16 +62,24 @@ class Setting:
         return declared if plain else self.uncensored.design.space
 
 
-def assemble(setting: Setting, prior: Any, over: Names | None = None) -> Density:
-    """The density of a prior on the parameters `over`, or on all that are free."""
+def assemble(
+    setting: Setting, prior: Any, over: Names | None = None, *, batched: bool = False
+) -> Density:
+    """The density of a prior on the parameters `over`, or on all that are free.
+
+    With `batched`, the leaves of its laws may lead with the batch axes of their hyperparameters.
+    """
     space = setting.space
     over = over or space.names
     prior = named.checked(prior, over)
     if isinstance(prior, Mapping):
-        return Product(space, tuple(assemble(setting, part, (n,)) for n, part in prior.items()))
+        parts = (assemble(setting, part, (n,), batched=batched) for n, part in prior.items())
+        return Product(space, tuple(parts))
     if isinstance(prior, str):
         return _by_name(setting, prior, over)
     if isinstance(prior, ConjugatePrior):
+        if prior.batch_shape and not batched:
+            raise ValueError(f"{prior} has arrays of hyperparameters, which only `fit` can use.")
         return _of_law(space, prior, over)
     if isinstance(prior, Tilt | Power):
         return Formula(space, _OnEach(prior, over))
@@ -89,10 +102,12 @@ def _by_name(setting: Setting, name: str, over: Names) -> Density:
 
 
 def _of_law(space: Space, prior: ConjugatePrior, over: Names) -> Density:
-    if prior.batch_shape:
-        raise ValueError(f"{prior} has arrays of hyperparameters, which only `fit` can use.")
     law, domains = prior.law(), dict(space.items)
-    shapes = in_float64(lambda: [value.shape for value in law.centre()])
+    each = jax.tree.map(
+        lambda leaf: np.reshape(leaf, (-1, *np.shape(leaf)[len(prior.batch_shape) :])), law
+    )
+    centre = in_float64(lambda: jax.eval_shape(lambda one: one.centre(), take(each, 0)))
+    shapes = [value.shape for value in centre]
     elementwise = shapes == [()] and len(over) == 1
     if not elementwise and shapes != [domains[name].shape for name in over]:
         raise ValueError(
@@ -107,7 +122,11 @@ def _of_law(space: Space, prior: ConjugatePrior, over: Names) -> Density:
         )
     kinds = [type(d) if d.scalar.shape else d.scalar for d in (domains[name] for name in over)]
     own = tuple(kinds) == prior.supports
-    return OfLaw(space, over, elementwise, bool(in_float64(law.is_proper)), own, law)
+    return OfLaw(space, over, elementwise, bool(map_datasets(_is_proper, each).all()), own, law)
+
+
+def _is_proper(_: None, law: Law) -> Array:
+    return law.is_proper()
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from jaxpost.core.space import Space
-from jaxpost.information.fixed import listed
 from jaxpost.priors.densities import Density
-from jaxpost.priors.table import constrained, real_coordinates
+from jaxpost.priors.table import constrained
 from jaxpost_kernels.sobol import sobol
 
 _RAY = np.arange(2.0, 34.0, 2.0)
@@ -18,7 +16,7 @@ _REACH, _LINE_NODES = 36.0, 4001
 _GRID_NODES = {1: 4097, 2: 257}
 _SOBOL_POINTS = 2**16
 _MOST_COORDINATES = 12
-_MOST_SETTINGS = 64  # of the discrete parameters
+_MOST_SETTINGS, _MOST_VALUES = 64, 4096  # of the discrete parameters, with others and alone
 
 
 @dataclass(frozen=True)
@@ -38,12 +36,13 @@ def probe(density: Density) -> Propriety:
     if (known := density.known_log_mass) is not None:
         return Propriety("improper" if known else "proper", "it is a standard law", known, 0.0)
     space, inner = density.space, density.space.continuous
-    settings = _settings(space)
-    if settings is None or inner.size > _MOST_COORDINATES:
+    table = space.settings(_MOST_SETTINGS if space.size else _MOST_VALUES)
+    if table is None or inner.size > _MOST_COORDINATES:
         return Propriety(
             "undetermined", "there are too many dimensions or values to integrate over"
         )
-    is_real = real_coordinates(inner)
+    settings = [space.discrete.unpack(row) for row in table]
+    is_real = inner.real_coordinates
 
     def heights(at: np.ndarray) -> np.ndarray:
         """The log-density of coordinates in which power tails are exponential."""
@@ -100,18 +99,6 @@ def _main_peak(
                 break
             line = centre[k] + np.linspace(-10, 10, _LINE_NODES) * step
     return centre, widths, several
-
-
-def _settings(space: Space) -> list[dict[str, np.ndarray]] | None:
-    """Every combination of the discrete parameters' values, if they are few."""
-    settings: list[dict[str, np.ndarray]] = [{}]
-    for name, domain in space.items:
-        if domain.discrete:
-            values = listed(domain)
-            if values is None or (len(values) * len(settings) > _MOST_SETTINGS and space.size):
-                return None
-            settings = [{**s, name: value} for s in settings for value in values]
-    return settings
 
 
 def _fails_to_fall(heights: np.ndarray) -> bool:

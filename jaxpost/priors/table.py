@@ -14,7 +14,6 @@ from jax import Array, lax
 from numpy.polynomial import chebyshev
 
 from jaxpost.batch.chunks import map_datasets
-from jaxpost.core.domains import real
 from jaxpost.core.space import Space
 from jaxpost.core.status import Cause
 from jaxpost.core.trees import Static, pytree, static
@@ -77,16 +76,37 @@ class Table(Density):
 
     def interpolate(self, theta: Array) -> Array:
         """The log-prior, or NaN where the table does not hold it."""
+        value = self.at_free(self.space.unconstrain(theta))
+        return jnp.where(self.space.contains(theta), value, jnp.nan)
+
+    def at_free(self, free: Array) -> Array:
+        """`interpolate` at unbounded coordinates, which reach beyond the range of a float."""
         pieces, width = _LAYOUTS[len(self.curved)]
-        free = self.space.unconstrain(theta)
         place = squeezed(self.space, free)[np.array(self.curved, int)] / width + pieces / 2
         cell = jnp.clip(jnp.floor(place), 0, pieces - 1)
         flat = (cell * pieces ** np.arange(len(self.curved))[::-1]).sum().astype(int)
         value = jnp.asarray(self.coefficients)[..., flat]
         for local in 2 * (place - cell) - 1:
             value = polynomial(list(value), local)
-        inside = ((place >= 0) & (place <= pieces)).all() & self.space.contains(theta)
+        inside = ((place >= 0) & (place <= pieces)).all()
         return jnp.where(inside, value + (self.slopes * free).sum(), jnp.nan)
+
+    def sound_box(self) -> np.ndarray | None:
+        """(2, curved): the ends of a box of sound pieces, grown from the one nearest the origin."""
+        size = len(self.curved)
+        pieces, width = _LAYOUTS[size]
+        sound = np.isfinite(self.coefficients[(0,) * size]).reshape((pieces,) * size)
+        cells = np.argwhere(sound)
+        if not cells.size:
+            return None
+        ends = cells[abs(cells - pieces / 2 + 0.5).sum(axis=1).argmin()] + np.array([[0], [1]])
+        for _, side, axis in np.ndindex(pieces, 2, size):
+            wider = ends.copy()
+            wider[side, axis] += 2 * side - 1
+            if 0 <= wider[side, axis] <= pieces and sound[tuple(map(slice, *wider))].all():
+                ends = wider
+        box = (ends - pieces / 2) * width + np.array([[1e-9], [-1e-9]])
+        return np.where(self.space.real_coordinates[list(self.curved)], np.sinh(box), box)
 
 
 def tabulate(density: Density, candidates: np.ndarray, rows: int, marks: np.ndarray) -> Density:
@@ -120,7 +140,7 @@ def tabulate(density: Density, candidates: np.ndarray, rows: int, marks: np.ndar
         place = (cells[:, None] + (local + 1) / 2 - pieces / 2) * width
         at = random.uniform(-_LINE_REACH, _LINE_REACH, (*place.shape[:2], space.size)) * wander
         at[..., curved] = place
-        free = np.where(real_coordinates(space) & ~linear, np.sinh(at), at)
+        free = np.where(space.real_coordinates & ~linear, np.sinh(at), at)
         return _at_free(density, free)
 
     cells, nodes = lattice(range(pieces)), chebyshev.chebpts1(_NODES)
@@ -152,14 +172,9 @@ def tabulate(density: Density, candidates: np.ndarray, rows: int, marks: np.ndar
     return table if passed.any() else density
 
 
-def real_coordinates(space: Space) -> np.ndarray:
-    """The coordinates whose unbounded form is the value itself, and not a log or a logit."""
-    return space.mask(n for n, domain in space.items if domain.scalar == real)
-
-
 def squeezed(space: Space, free: Array) -> Array:
     """Unbounded coordinates with the real ones on a logarithmic scale too."""
-    return jnp.where(real_coordinates(space), jnp.arcsinh(free), free)
+    return jnp.where(space.real_coordinates, jnp.arcsinh(free), free)
 
 
 def constrained(space: Space, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -12,19 +12,17 @@ from jaxpost.core.functions import check_arguments
 from jaxpost.core.messages import unknown
 from jaxpost.core.model import OUTCOME, Model, Values
 from jaxpost.core.space import element_names
-from jaxpost.core.status import Cause, statuses, tally, warn_of
+from jaxpost.core.status import Cause, has_numbers, statuses, tally, warn, warn_of
 from jaxpost.data.tables import numbers
 from jaxpost.engines.derived import DerivedSolution
-from jaxpost.engines.solution import ByName, Solution
+from jaxpost.engines.solution import SEE_PROBLEMS, ByName, Solution
+from jaxpost.families.base import Family
 from jaxpost.priors.named import describe
 from jaxpost.results import tables
 from jaxpost.results.prediction import predictive
-from jaxpost.results.problem import Problem, flattened
+from jaxpost.results.problem import DEFAULT_TOLERANCE, Problem, flattened
 from jaxpost.results.solving import solve
 from jaxpost.results.updating import extended
-
-DEFAULT_TOLERANCE = 0.01
-SEE_PROBLEMS = "See .problems()."
 
 
 class Posterior:
@@ -36,6 +34,13 @@ class Posterior:
 
     def __init__(self, problem: Problem, solution: Solution, batch_shape: tuple[int, ...]) -> None:
         self._problem, self._solution, self.batch_shape = problem, solution, batch_shape
+
+    @staticmethod
+    def of(problem: Problem) -> "Posterior":
+        """Solve a problem, and warn once of the datasets without an answer."""
+        solution, batch_shape = solve(problem)
+        warn_of(solution.causes_so_far, "datasets", SEE_PROBLEMS)
+        return Posterior(problem, solution, batch_shape)
 
     @property
     def model(self) -> Model:
@@ -153,7 +158,11 @@ class Posterior:
 
         `chunk_size` is the number of datasets drawn at a time; it changes no result.
         """
-        return self._named(map_draws(self._solution.sampler(), draws, seed, dtype, chunk_size))
+        return self._named(
+            map_draws(
+                self._solution.samplers, math.prod(self.batch_shape), draws, seed, dtype, chunk_size
+            )
+        )
 
     def predict(
         self,
@@ -170,11 +179,17 @@ class Posterior:
         Values that the fit had once per dataset carry over. The parameters behind the outcomes
         are those of `sample` with the same seed.
         """
-        if isinstance(self._solution, DerivedSolution):
+        if type(self._solution) is DerivedSolution:
             raise ValueError("Predict from the posterior of the parameters, not a derived one.")
         given = {**known, **(inputs or {})}
-        sampler, has_rows = predictive(self._problem, self._solution, self.batch_shape, given)
-        outcomes = map_draws(sampler, draws, seed, dtype)[OUTCOME]
+        samplers, has_rows = predictive(self._problem, self._solution, self.batch_shape, given)
+        outcomes = map_draws(samplers, math.prod(self.batch_shape), draws, seed, dtype)[OUTCOME]
+        if not isinstance(self.model, Family) and (
+            lost := np.isnan(outcomes[has_numbers(self._solution.causes)]).sum()
+        ):
+            warn(
+                f"{lost:,} draws are NaN: the density could not be inverted there. Check that it is normalised, or give the model a sampler with `sample=`."
+            )
         return self._batched(outcomes if has_rows else outcomes[:, :, 0])
 
     def derive(
@@ -215,12 +230,9 @@ class Posterior:
 
         Column names and per-dataset values carry over. With `by`, datasets are matched by label.
         """
-        if isinstance(self._solution, DerivedSolution):
+        if type(self._solution) is DerivedSolution:
             raise ValueError("Update the posterior of the parameters, then derive again.")
-        problem = extended(self._problem, data, y, by, {**known, **(inputs or {})})
-        solution, batch_shape = solve(problem)
-        warn_of(solution.causes, "datasets", SEE_PROBLEMS)
-        return Posterior(problem, solution, batch_shape)
+        return Posterior.of(extended(self._problem, data, y, by, {**known, **(inputs or {})}))
 
     def log_evidence(self) -> np.ndarray:
         """Each dataset's log marginal likelihood. It is refused under an improper prior."""

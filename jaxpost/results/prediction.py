@@ -1,11 +1,14 @@
 """Binding the inputs of new rows, for `Posterior.predict`."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
+from jaxpost.batch.draws import Samplers
 from jaxpost.core.messages import unknown
 from jaxpost.core.model import Values
+from jaxpost.core.trees import take
 from jaxpost.data.reading import aligned, value_ndim
 from jaxpost.data.tables import numbers
 from jaxpost.engines.predictive import Predictive
@@ -15,10 +18,10 @@ from jaxpost.results.problem import Problem, flattened
 
 def predictive(
     problem: Problem, solution: Solution, batch_shape: tuple[int, ...], given: Values
-) -> tuple[Predictive, bool]:
-    """The sampler of new outcomes, and whether the caller's inputs have an axis of rows."""
-    model, count = problem.model, math.prod(batch_shape)
-    needed = list(dict.fromkeys([*model.inputs, *problem.known]))
+) -> tuple[Callable[[int], Samplers], bool]:
+    """The samplers of new outcomes, and whether the caller's inputs have an axis of rows."""
+    model, count = problem.model.uncensored(), math.prod(batch_shape)
+    needed = [name for name in problem.known if name in model.inputs or name in model.parameters]
     for name in given:
         if name not in needed:
             raise unknown("input or fixed parameter", name, needed)
@@ -44,4 +47,14 @@ def predictive(
             raise ValueError(f"predict needs `{name}` for the new outcomes.")
         each = flattened(each.astype(np.float64), problem.data_shape, batch_shape, flat=True)
         known[name] = np.broadcast_to(each[:, None], (count, rows, *each.shape[1:]))
-    return Predictive(solution.sampler(), known, model, rows), any(leading)
+
+    def samplers(draws: int) -> Samplers:
+        for positions, sampler in solution.samplers(draws):
+            own = (
+                known
+                if len(positions) == count and (np.diff(positions) > 0).all()
+                else take(known, positions)
+            )
+            yield positions, Predictive(sampler, own, model, rows)
+
+    return samplers, any(leading)

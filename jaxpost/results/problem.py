@@ -1,9 +1,10 @@
 """A checked call: the model, the prior and the data, with the datasets in place on the batch."""
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,27 +12,26 @@ import pandas as pd
 
 from jaxpost.core.model import OUTCOME, Model, Values
 from jaxpost.core.trees import Tree
-from jaxpost.data.datasets import Datasets, Reduced
+from jaxpost.data.datasets import Datasets, Part, Reduced, Rows, Statistics
 from jaxpost.data.reading import read, shape_of
+from jaxpost.data.statistics import Totals
 from jaxpost.data.tables import Table, is_names, is_table, numbers
 from jaxpost.families.base import Conjugate
 from jaxpost.priors import named
 from jaxpost.priors.bound import Prior
 from jaxpost.priors.conjugate import ConjugatePrior
 
-
-class Part(NamedTuple):
-    """The data of one call to `fit` or `update`, and the positions of its datasets."""
-
-    datasets: Datasets
-    positions: np.ndarray | slice
+DEFAULT_TOLERANCE = 0.01
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Everything that a posterior was made from. It refers to the user's arrays without copying."""
+    """Everything that a posterior was made from.
 
-    model: Conjugate
+    For a conjugate model it refers to the user's arrays without copying.
+    """
+
+    model: Model
     prior: Any
     arguments: Values
     """The first call's `y`, `by` and known values."""
@@ -41,6 +41,8 @@ class Problem:
     labels: pd.Index | None
     per_dataset: dict[str, np.ndarray]
     """Copies, shaped (datasets, ...), of the known values that were given once per dataset."""
+    method: str = "auto"
+    tolerance: float = DEFAULT_TOLERANCE
 
     @staticmethod
     def of(model: Model, data: Any, y: Any, by: Any, known: Values, prior: Any) -> "Problem":
@@ -53,10 +55,10 @@ class Problem:
         if isinstance(prior, Prior):
             prior = _rule_of(prior, model, free)
         prior = named.checked(prior, free)
-        if not isinstance(model, Conjugate):
-            raise NotImplementedError(f"fit needs a built-in conjugate model, not {model.name}.")
-        reduced = datasets.reduce(model, lambda rows, _: model.statistics(rows))
-        parts = (Part(datasets, slice(None)),)
+        reduced = datasets.reduce(model, functools.partial(statistics_of, model))
+        parts = (
+            Part(datasets if isinstance(model, Conjugate) else datasets.copied(), slice(None)),
+        )
         arguments = {OUTCOME: y, "by": by, **known}
         shape, each = datasets.batch_shape, _per_dataset(model, datasets, known)
         return Problem(model, prior, arguments, parts, reduced, shape, datasets.labels, each)
@@ -116,9 +118,16 @@ def flattened(tree: Tree, shape: tuple[int, ...], target: tuple[int, ...], *, fl
     return jax.tree.map(spread, tree)
 
 
+def statistics_of(model: Model, rows: Rows, _datasets: slice) -> Statistics:
+    """What a closed form needs of the rows; nothing, if there is none."""
+    return model.statistics(rows) if isinstance(model, Conjugate) else Totals(())
+
+
 def _rule_of(prior: Prior, model: Model, free: tuple[str, ...]) -> Any:
-    """What a bound prior stands for in a conjugate fit, where no named prior depends on inputs."""
-    same = type(prior.setting.model) is type(model) and prior.parameters == free
-    if not same or prior.rule is None:
-        raise NotImplementedError(f"fit has no closed form for {prior} with {model.name}.")
-    return prior.rule
+    """The `prior=` argument that a bound prior stands for, if it does not depend on its binding."""
+    if prior.parameters != free:
+        raise ValueError(f"{prior} is not a prior on the free parameters, {', '.join(free)}.")
+    own = prior.setting.model
+    conjugate = isinstance(model, Conjugate) and type(own) is type(model)
+    unbound = own == model and not prior.setting.known
+    return prior.rule if prior.rule is not None and (conjugate or unbound) else prior

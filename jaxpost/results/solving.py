@@ -1,47 +1,105 @@
 """Pairing a problem's datasets with its prior, and handing them to an engine."""
 
+import dataclasses
 import functools
 import math
+from numbers import Real
 
 import jax
 import numpy as np
 import pandas as pd
 
 from jaxpost.batch.chunks import allocate
+from jaxpost.core.messages import unknown
 from jaxpost.core.model import Values
+from jaxpost.core.space import Space
 from jaxpost.core.trees import Static, take
+from jaxpost.engines.derived import JointSolution
 from jaxpost.engines.exact import ExactSolution
+from jaxpost.engines.numerical import NumericalSolution
 from jaxpost.engines.solution import ByName, Solution
+from jaxpost.families.base import Conjugate
 from jaxpost.priors import named
-from jaxpost.results.problem import Problem, flattened
+from jaxpost.results.problem import Problem, flattened, statistics_of
+from jaxpost.targets.planning import plan
+from jaxpost.targets.source import Rows, Source
 
-METHODS = ("auto", "exact")
+METHODS = ("auto", "exact", "quadrature", "importance", "mcmc", "laplace")
+LEAST_TOLERANCE = 1e-6
 
 
 def solve(problem: Problem) -> tuple[Solution, tuple[int, ...]]:
     """The posteriors and their batch shape, which array hyperparameters may have widened."""
-    found = problem.model.prior_law(problem.prior, problem.free)
-    if found is None:
-        raise NotImplementedError(
-            f"{named.describe(problem.prior)} is not a conjugate prior for "
-            f"{', '.join(problem.free)} in {problem.model.name}. "
-            f"Use a prior's name, or {problem.model.conjugate_to}."
+    model = problem.model
+    if problem.method not in METHODS:
+        raise unknown("method", problem.method, METHODS)
+    if not (isinstance(problem.tolerance, Real) and problem.tolerance >= LEAST_TOLERANCE):
+        raise ValueError(
+            f"tol is in posterior sds, from {LEAST_TOLERANCE:g} up, not {problem.tolerance!r}."
         )
-    law, prior_shape = found
+    may_be_exact = isinstance(model, Conjugate) and problem.method in ("auto", "exact")
+    found = model.prior_law(problem.prior, problem.free) if may_be_exact else None  # type: ignore[attr-defined]
+    if found is None and problem.method == "exact":
+        advice = (
+            f"Use a prior's name, or {model.conjugate_to}" if may_be_exact else "Leave `method` out"
+        )  # type: ignore[attr-defined]
+        raise ValueError(
+            f"{named.describe(problem.prior)} is not a conjugate prior for "
+            f"{', '.join(problem.free)} in {model.name}, so there is no exact posterior. {advice}."
+        )
+    shape = _batch_shape(problem)
+    if found is None:
+        return _numerical(problem, shape), shape
+    assert isinstance(model, Conjugate)
+    reduced = flattened(problem.reduced, problem.data_shape, shape, flat=True)
+    prior = flattened(*found, shape, flat=False)
+    log_likelihood = functools.partial(_log_likelihood, problem, shape=shape)
+    return ExactSolution(model, problem.free, prior, reduced, log_likelihood), shape
+
+
+def _batch_shape(problem: Problem) -> tuple[int, ...]:
+    shapes = [part.batch_shape for part in problem.prior_objects]
     try:
-        shape = np.broadcast_shapes(problem.data_shape, prior_shape)
+        shape = np.broadcast_shapes(problem.data_shape, *shapes)
     except ValueError:
         raise ValueError(
-            f"The prior's hyperparameters have shape {prior_shape}, which does not broadcast "
-            f"against the datasets' shape {problem.data_shape}."
+            f"The prior's hyperparameters have shape {' and '.join(map(str, shapes))}, which does "
+            f"not broadcast against the datasets' shape {problem.data_shape}."
         ) from None
     if problem.labels is not None:
         _check_against_labels(problem, problem.labels, shape)
     allocate((*shape, 8))  # refuses a batch that a stray axis has made absurd
-    reduced = flattened(problem.reduced, problem.data_shape, shape, flat=True)
-    prior = flattened(law, prior_shape, shape, flat=False)
-    log_likelihood = functools.partial(_log_likelihood, problem, shape=shape)
-    return ExactSolution(problem.model, problem.free, prior, reduced, log_likelihood), shape
+    return shape
+
+
+def _numerical(problem: Problem, shape: tuple[int, ...]) -> Solution:
+    model, reduced, parts = problem.model, problem.reduced, problem.parts
+    if isinstance(model, Conjugate):
+        parts = tuple(part._replace(datasets=part.datasets.copied()) for part in parts)
+    rows = Rows(model, parts, reduced.observations)
+    how = plan(model, problem.prior, rows.sample(problem.known))
+    for name in how.inputs:
+        if (
+            name in model.inputs
+            and model.inputs[name].may_be_missing
+            and np.all(np.isnan(problem.per_dataset.get(name, 0)))
+        ):
+            raise ValueError(
+                f"The prior {named.describe(problem.prior)!r} depends on every unit's cut-off, "
+                f"also where it failed first. Give `{name}`, or use the default prior."
+            )
+    pairs = zip(how.laws, problem.prior_objects, strict=True)
+    laws = tuple(flattened(law, part.batch_shape, shape, flat=False) for law, part in pairs)
+    owners = flattened(np.arange(len(reduced.causes)), problem.data_shape, shape, flat=True)
+    source = Source(
+        rows,
+        Space.of(model, problem.free),
+        dataclasses.replace(how, laws=laws),
+        owners,
+        problem.tolerance,
+    )
+    solution = NumericalSolution(source, reduced.causes[owners], problem.prior, problem.method)
+    return solution if source.space.elementwise else JointSolution(solution, problem.tolerance)
 
 
 def _check_against_labels(problem: Problem, labels: pd.Index, shape: tuple[int, ...]) -> None:
@@ -63,7 +121,7 @@ def _log_likelihood(problem: Problem, point: ByName, shape: tuple[int, ...]) -> 
     passes = np.argsort(owners, kind="stable").reshape(count, -1).T
     total, again = np.zeros(len(owners)), None
     for part in problem.parts:
-        reduced = part.datasets.reduce(model, lambda rows, _: model.statistics(rows))
+        reduced = part.datasets.reduce(model, functools.partial(statistics_of, model))
         reduced = reduced.placed(part.positions, count)
         again = reduced if again is None else again.merge(reduced)
         for members in passes[:, part.positions]:

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from jaxpost.core.model import OUTCOME, Values, bind
+from jaxpost.data.datasets import Part
 from jaxpost.data.tables import group_by, is_names, is_table
 from jaxpost.priors import named
-from jaxpost.results.problem import Part, Problem
+from jaxpost.results.problem import Problem
 
 
 def extended(problem: Problem, data: Any, y: Any, by: Any, keywords: Values) -> Problem:

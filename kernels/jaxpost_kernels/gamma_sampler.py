@@ -41,3 +41,11 @@ def log_gamma(source: Source, shape: Array) -> Array:
         return jnp.where(small[..., None], draws + shift, draws)
 
     return lax.cond(any_lane(small), lower_the_shape, lambda: draws)
+
+
+def log_gamma_each(source: Source, shape: Array) -> Array:
+    """`log_gamma` with a shape for each draw, or one for all."""
+    z, uniform = source.normal(), source.uniform()
+    shape = jnp.broadcast_to(shape, z.shape)
+    raised = log_gamma_at_score(shape + 1, z[:, None])[:, 0]
+    return raised + jnp.log1p(1 / shape) + jnp.log(uniform) / shape

@@ -1,7 +1,11 @@
 """Small dense linear algebra. Batched LAPACK pays a call per matrix, so small sizes unroll."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 _UNROLL_UP_TO = 8
@@ -52,3 +56,57 @@ def pivots_and_inverse(matrix: Array) -> tuple[Array, Array]:
         inverse += rows[0, -size:] ** 2 / rows[0, 0]
         rows = rows[1:, 1:] - rows[1:, :1] * (rows[:1, 1:] / rows[0, 0])
     return jnp.stack(pivots), inverse
+
+
+def floored_cholesky(matrix: Array, floor: float) -> Array:
+    """The upper triangular R with RᵀR = matrix, after each pivot p has become max(|p|, floor).
+
+    So an indefinite or singular matrix still gives a direction that leads uphill.
+    """
+    index = np.arange(len(matrix))
+
+    def eliminate(rest: Array, k: Any) -> tuple[Array, Array]:
+        root = jnp.sqrt(jnp.maximum(jnp.abs(rest[k, k]), floor))
+        row = jnp.where(index > k, rest[k] / root, jnp.where(index == k, root, 0.0))
+        return rest - row[:, None] * row[None], row
+
+    return _over_rows(eliminate, matrix, index)
+
+
+def upper_root(factor: Array) -> Array:
+    """The upper triangular U with a positive diagonal and U Uᵀ = factor factorᵀ (Gram-Schmidt)."""
+    index = np.arange(len(factor))
+
+    def project_out(rest: Array, k: Any) -> tuple[Array, Array]:
+        unit = rest[k] * lax.rsqrt((rest[k] * rest[k]).sum())
+        column = jnp.where(index <= k, product(rest, unit), 0.0)
+        return rest - column[:, None] * unit[None], column
+
+    return _over_rows(project_out, factor, index[::-1])[::-1].T
+
+
+def solve_upper(upper: Array, right: Array) -> Array:
+    """upper⁻¹ right."""
+    return product(invert_upper(upper), right)
+
+
+def _over_rows(
+    step: Callable[[Array, Any], tuple[Array, Array]], matrix: Array, order: np.ndarray
+) -> Array:
+    if len(matrix) > _UNROLL_UP_TO:
+        return lax.scan(step, matrix, order)[1]
+    found = []
+    for k in order:
+        matrix, row = step(matrix, k)
+        found.append(row)
+    return jnp.stack(found)
+
+
+def log_det_by_node(matrices: Array) -> Array:
+    """log det of positive definite (size, size, nodes). The nodes stay last, to be vectorised."""
+    total = jnp.zeros(matrices.shape[-1])
+    for _ in range(len(matrices)):
+        pivot = matrices[0, 0]
+        total += jnp.log(pivot)
+        matrices = matrices[1:, 1:] - matrices[1:, :1] * (matrices[:1, 1:] / pivot[None, None])
+    return total

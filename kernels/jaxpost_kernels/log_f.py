@@ -120,6 +120,18 @@ def tails(law: LogF, u: Array) -> tuple[Array, Array]:
     return base + part, (1 - base) - part
 
 
+def log_tails(law: LogF, u: Array) -> tuple[Array, Array]:
+    """The logs of `tails`, which stay finite where those underflow."""
+    at = point(law, u)
+    base, ratio = area(law, at)
+    log_part = law.log_peak - at.drop + jnp.log(jnp.abs(ratio))
+    part = jnp.sign(ratio) * jnp.exp(log_part)
+    return (
+        jnp.where(base == 0, log_part, jnp.log(jnp.where(base == 0, 1.0, base + part))),
+        jnp.where(base == 1, log_part, jnp.log(jnp.where(base == 1, 1.0, 1 - base - part))),
+    )
+
+
 def _continued_fraction(law: LogF, x: Array, one_minus_x: Array, slope: Array) -> Array:
     """Lower tail over density: the fraction BFRAC of DiDonato and Morris (1992), ACM TOMS 18.
 

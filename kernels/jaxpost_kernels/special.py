@@ -13,6 +13,7 @@ from jaxpost_kernels.polynomial import polynomial
 LOG_TWO_PI = math.log(2 * math.pi)
 
 _STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 _STIRLING_FROM = 10
 _ATANH_SERIES = tuple(2 / (2 * k + 3) for k in range(9))
 
@@ -66,3 +67,16 @@ def log_gamma_ratio(a: Array, step: Array | float) -> Array:
     log1p_t = jnp.log1p(t)
     stirling = stirling_error(a + step) - stirling_error(a)
     return a * log1pmx(t, log1p_t) + (step - 0.5) * log1p_t + stirling
+
+
+def log_gamma(a: Array) -> Array:
+    """log Γ(a) for a > 0."""
+    return (a - 0.5) * jnp.log(a) - a + LOG_TWO_PI / 2 + stirling_error(a)
+
+
+def trigamma_excess(a: Array) -> Array:
+    """ψ′(a) - 1/a for a > 0, to full relative accuracy where the difference cancels."""
+    # Each step of the recurrence adds 1/x² - 1/x + 1/(x + 1), which is positive.
+    steps = sum(1 / ((a + k) ** 2 * (a + k + 1)) for k in range(_STIRLING_FROM))
+    inverse = 1 / (a + _STIRLING_FROM)
+    return steps + inverse**2 * (0.5 + inverse * polynomial(_BERNOULLI, inverse * inverse))

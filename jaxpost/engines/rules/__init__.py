@@ -1,0 +1,1 @@
+"""The ways to integrate one posterior that has been surveyed. Each gives marginals and draws."""

@@ -1,0 +1,272 @@
+"""Nested trapezoid rules for up to three coordinates.
+
+Each coordinate gets a grid of its own, in which it is the outer axis and every slice is centred
+and scaled by its ridge. So correlation and funnels cost nothing, each grid gives one marginal
+directly, and the grids check one another.
+"""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.ndimage import map_coordinates
+from scipy.special import ndtr
+
+from jaxpost.core.trees import Tree, pytree, static, take
+from jaxpost.engines.rules.base import (
+    SUMMARY_LEVELS,
+    Estimate,
+    Rule,
+    Survey,
+    in_units,
+    summary_of,
+    values_at,
+)
+from jaxpost.survey.existence import unbounded
+from jaxpost.survey.ridges import SIDES, Ridges, extent, joined, limits, slices_at
+from jaxpost.targets.target import Target
+from jaxpost_kernels.curves import Axis, Cumulative, Curve, roots_of
+from jaxpost_kernels.streams import Source
+
+_SHIFT = 0.005  # of a tail area, to see how fast a quantile moves with it
+_LEVELS = np.append(SUMMARY_LEVELS, [SUMMARY_LEVELS[0] - _SHIFT, SUMMARY_LEVELS[2] + _SHIFT])
+_WIDEST_SCORE = 6.0
+
+
+class _Slices(NamedTuple):
+    """One coordinate's grid."""
+
+    axis: Axis
+    centres: Array
+    bases: Array
+    free: Array
+    """(coordinates, outer nodes, inner nodes)."""
+    log_masses: Array
+
+
+@dataclass(frozen=True)
+class Grid(Rule):
+    """So many nodes on the outer axis and on each inner one."""
+
+    outer: int
+    inner: int
+    reach: float
+    """Of an inner axis, in conditional sds."""
+    core: float
+    """Nodes are evenly spaced within so many sds, and ever wider beyond."""
+    drop: float
+    """The outer axis ends where the log of its mass has fallen by this much."""
+
+    method = "quadrature"
+    needs_ridges = True
+    least_area = 1e-5
+
+    def nodes(self, size: int) -> int:
+        return size * self.outer * self.inner ** (size - 1)
+
+    def estimate(self, target: Target, survey: Survey, tables: Tree, tolerance: Array) -> Estimate:
+        space, size = target.space, target.space.size
+        slices = jax.vmap(lambda k: self._slices(target, survey, k))(np.arange(size))
+        unknown = jnp.isnan(slices.log_masses)
+        logs = jnp.where(unknown, -jnp.inf, slices.log_masses)
+        top = logs.max(axis=(1, 2), keepdims=True)
+        masses = jnp.exp(logs - top)
+        lines, rough, rim = self._inner_sums(masses, size)
+        totals = lines.sum(axis=1, keepdims=True)
+        curves, shares = Curve.of(slices.axis, jnp.log(lines)), lines / totals
+        log_masses = top[:, 0, 0] + jnp.log(totals[:, 0])
+
+        summary = summary_of(space, curves, survey.lacking, _LEVELS)
+        halved = summary_of(space, jax.vmap(Curve.halved)(curves), survey.lacking)
+        # The trapezoid rule's error squares as its step halves.
+        doubts = jnp.where(lines > 0, rough**2 / lines + 3 * rim, 0.0) / totals + _beyond_the_ends(
+            shares
+        )
+        influence = _influence(
+            values_at(space, jax.vmap(lambda c: c.nodes)(curves)), summary, survey.lacking
+        )
+        undefined = self._beside(unknown, masses / totals[..., None], size) * self.outer / 4
+        error = in_units(summary[:, :5] - halved, summary) + undefined
+        error += jnp.where(doubts > 0, doubts * influence, 0.0).sum(axis=1).max()
+        if size > 1:
+            error += jnp.ptp(log_masses) + _disagreement(
+                slices.free, masses / totals[..., None], survey
+            )
+        return Estimate(curves, summary[:, :5], log_masses.mean(), error, undefined)
+
+    def for_draws(self, count: int) -> tuple[Rule, int]:
+        """Draws interpolate linearly between slices, so they need more of them."""
+        return dataclasses.replace(self, outer=max(self.outer, 65), inner=max(self.inner, 21)), 0
+
+    def draws(self, target: Target, survey: Survey, tables: Tree, count: int) -> "Conditionals":
+        size = target.space.size
+        slices = self._slices(target, survey, 0)
+        logs = jnp.nan_to_num(slices.log_masses, nan=-jnp.inf, neginf=-jnp.inf)
+        logs, found = logs.reshape(self.outer, *(self.inner,) * (size - 1)), []
+        while logs.ndim:
+            count = 1025 if logs.ndim == 1 else max(65, min(2 * self.inner - 1, 513))
+            areas = jnp.asarray(ndtr(np.linspace(-_WIDEST_SCORE, _WIDEST_SCORE, count)))
+            invert = jnp.vectorize(
+                lambda roots, at=areas: Cumulative.of(roots).quantile(at), signature="(n)->(k)"
+            )
+            found.insert(0, jnp.nan_to_num(invert(roots_of(logs)), nan=0.5))
+            logs = jax.nn.logsumexp(logs, axis=-1)
+        return Conditionals(slices.axis, slices.centres, slices.bases, tuple(found), self)
+
+    @property
+    def inner_axis(self) -> Axis:
+        """In conditional sds."""
+        end = math.asinh(self.reach / self.core)
+        return Axis(0.0, self.core, -end, end)  # type: ignore[arg-type]
+
+    def _slices(self, target: Target, survey: Survey, k: Any) -> _Slices:
+        size, peak = target.space.size, survey.peak
+        ridges: Ridges = take(survey.ridges, k)
+        # The axis must cover the moments that exist, and not only the mass.
+        orders = jnp.asarray(unbounded(target.space))[k] * (~survey.lacking[k]).all(axis=0).sum()
+        sd, width = peak.sds[k], self.core * peak.sds[k]
+        growth = (
+            jnp.where(
+                jnp.asarray(target.space.real_coordinates)[k],
+                1.0,
+                jnp.clip(ridges.distances / 10, 0, 1),
+            )
+            * ridges.paths.reach
+        )
+        ends = jax.vmap(extent, (0, 0, None))(ridges, orders[:, None] * growth, self.drop)
+        ends = jnp.minimum(
+            ends,
+            jnp.maximum(1.2 * jnp.asarray(limits(target.space))[k] - SIDES * peak.point[k], sd),
+        )
+        axis = Axis(peak.point[k], width, *(SIDES * jnp.arcsinh(ends / width)))
+        own, slopes = axis.position(np.linspace(0, 1, self.outer))
+        log_steps = jnp.log(slopes / (self.outer - 1))[:, None]
+        if size == 1:
+            free, empty = own[None, :, None], jnp.zeros(0)
+            return _Slices(axis, empty, empty, free, target.heights(own[None])[:, None] + log_steps)
+
+        with jax.ensure_compile_time_eval():
+            line, line_slopes = self.inner_axis.position(np.linspace(0, 1, self.inner))
+        index = np.indices((self.inner,) * (size - 1)).reshape(size - 1, -1)
+        scores = np.asarray(line)[index]
+        log_cells = np.log(np.asarray(line_slopes) / (self.inner - 1))[index].sum(axis=0)
+        centres, bases = slices_at(ridges, own - peak.point[k])
+        rest = centres[..., None] + sum(
+            bases[:, j, :, None] * scores[j][None, None] for j in range(size - 1)
+        )
+        free = joined(k, jnp.broadcast_to(own[:, None], rest.shape[1:]), rest)
+        log_steps += jnp.log(jnp.diagonal(bases)).sum(axis=-1)[:, None] + log_cells[None]
+        heights = target.heights(free.reshape(size, -1)).reshape(self.outer, -1)
+        return _Slices(axis, centres, bases, free, heights + log_steps)
+
+    def _inner_sums(self, masses: Array, size: int) -> tuple[Array, Array, Array]:
+        """By slice: the sum, its change when every other node is left out, and its outermost terms."""
+        index = np.indices((self.inner,) * (size - 1)).reshape(size - 1, masses.shape[-1])
+        rim = ((index == 0) | (index == self.inner - 1)).any(axis=0)
+        rules = np.vstack([np.ones_like(rim), rim, (-1.0) ** index])
+        sums = jnp.matmul(masses, rules.T, precision="highest")
+        return sums[..., 0], jnp.abs(sums[..., 2:]).sum(axis=-1), sums[..., 1]
+
+    def _beside(self, unknown: Array, weights: Array, size: int) -> Array:
+        """The weight of the nodes that are next to an unknown one."""
+        shaped = unknown.reshape(size, self.outer, *(self.inner,) * (size - 1))
+        near = shaped
+        for axis in range(1, size + 1):
+            wider = jnp.pad(shaped, [(int(a == axis),) * 2 for a in range(size + 1)])
+            length = shaped.shape[axis]
+            near |= jax.lax.slice_in_dim(wider, 0, length, axis=axis) | jax.lax.slice_in_dim(
+                wider, 2, length + 2, axis=axis
+            )
+        return jnp.where(near.reshape(unknown.shape), weights, 0.0).sum(axis=(1, 2)).max()
+
+
+@pytree
+class Conditionals:
+    """Draws by inversion, one coordinate given the last: a smooth function of normal scores."""
+
+    axis: Axis
+    centres: Array
+    bases: Array
+    fractions: tuple[Array, ...]
+    """Along each axis in turn, by the nodes of the earlier ones and by normal score."""
+    grid: Grid = static()
+
+    def free(self, source: Source) -> Array:
+        size, places, fractions = len(self.fractions), [], []
+        for table, z in zip(self.fractions, source.normal((size,)), strict=True):
+            score = (z / _WIDEST_SCORE + 1) / 2 * (table.shape[-1] - 1)
+            fractions.append(map_coordinates(table, [*places, score], 1, "nearest"))
+            places.append(fractions[-1] * ((self.grid.inner if places else self.grid.outer) - 1))
+        own = self.axis.position(fractions[0])[0]
+        scores = [self.grid.inner_axis.position(fraction)[0] for fraction in fractions[1:]]
+
+        def between_slices(values: Array) -> Array:
+            return map_coordinates(values, places[:1], 1, "nearest")
+
+        rest = [
+            between_slices(self.centres[i])
+            + sum(between_slices(self.bases[i, j]) * scores[j] for j in range(i, size - 1))
+            for i in range(size - 1)
+        ]
+        return jnp.stack([own, *rest])
+
+
+LADDERS = {
+    1: (Grid(65, 1, 1, 2.0, 18), Grid(513, 1, 1, 1.5, 28), Grid(8193, 1, 1, 1.5, 36)),
+    2: (
+        Grid(25, 13, 6.5, 2.5, 14),
+        Grid(57, 33, 25, 1.5, 20),
+        Grid(161, 97, 300, 1.0, 27),
+        Grid(449, 321, 1e4, 1.0, 33),
+        Grid(1025, 1025, 1e5, 1.0, 35),
+    ),
+    3: (
+        Grid(25, 13, 7, 2.5, 14),
+        Grid(49, 27, 20, 1.5, 19),
+        Grid(97, 57, 150, 1.0, 25),
+        Grid(193, 81, 300, 1.0, 31),
+    ),
+}
+"""By the number of coordinates: ever finer grids."""
+
+
+def _beyond_the_ends(shares: Array) -> Array:
+    """The mass past each end of the outer axis, if it goes on falling as it does there."""
+    ends, inside = shares[:, [0, -1]], shares[:, [1, -2]]
+    ratio = jnp.where(ends < 0.98 * inside, ends / inside, 0.98)
+    beyond = ends * (0.5 + ratio / (1 - ratio))
+    return jnp.matmul(beyond, np.eye(shares.shape[1])[[0, -1]], precision="highest")
+
+
+def _influence(values: Array, summary: Array, lacking: Array) -> Array:
+    """By node: how many units an error in its mass moves the summary."""
+    moves = jnp.abs(summary[:, [5, 6]] - summary[:, [2, 4]]) / _SHIFT
+    steepest = jax.vmap(in_units)(moves[:, None], summary[:, None])
+    has_mean, has_sd = ~lacking[..., 0].any(axis=1), ~lacking.any(axis=(1, 2))
+    z = jax.vmap(jax.vmap(in_units), (1, None), 1)(
+        (values - summary[:, :1])[..., None, None], summary[:, None]
+    )
+    outside = (values < summary[:, 2:3]) | (values > summary[:, 4:5])
+    return (
+        1
+        + jnp.where(has_sd[:, None], z * z / 2, jnp.where(has_mean[:, None], z, 0.0))
+        + outside * steepest[:, None]
+    )
+
+
+def _disagreement(free: Array, weights: Array, survey: Survey) -> Array:
+    """Between the grids, on bounded functions that are like the first two moments near the peak."""
+    size = len(weights)
+    z = (free.reshape(size, size, -1) - survey.peak.point[None, :, None]) / survey.peak.sds[
+        None, :, None
+    ]
+    bounded = z / (1 + z * z / 25)
+    both = jnp.concatenate([bounded, bounded * bounded / 2], axis=1)
+    return jnp.ptp(
+        jnp.einsum("gkn,gn->gk", both, weights.reshape(size, -1), precision="highest"), axis=0
+    ).max()

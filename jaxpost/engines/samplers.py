@@ -1,0 +1,62 @@
+"""Draws of the declared parameters from numerical posteriors. Traceable."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.special import ndtr
+
+from jaxpost.batch.draws import Sources
+from jaxpost.core.space import Space
+from jaxpost.core.trees import pytree, static, take
+from jaxpost.engines.rules.base import Draws
+
+
+@pytree
+class Mixture:
+    """A component by its share, then the continuous parameters given it."""
+
+    components: Draws | None
+    """Leaves lead with the components."""
+    areas: Any
+    settings: Any
+    space: Space = static()
+
+    def draw(self, sources: Sources) -> dict[str, Array]:
+        source, count = sources(0), len(self.areas)
+        if count == 1 and self.components is not None:
+            free = take(self.components, 0).free(source)
+            chosen = jnp.zeros(free.shape[1], int)
+        else:
+            chosen = jnp.searchsorted(self.areas[:-1], ndtr(source.normal()))
+            free = jnp.zeros((self.space.size, len(chosen)))
+        if count > 1 and self.components is not None:
+
+            def choose(found: Array, each: tuple[Array, Draws]) -> tuple[Array, None]:
+                return jnp.where((chosen == each[0])[None], each[1].free(source), found), None
+
+            free = lax.scan(choose, free, (jnp.arange(count), self.components))[0]
+        drawn = jax.vmap(self.space.values, 1, -1)(free, self.settings[chosen].T)
+        return {name: drawn[name] for name in self.space.names}
+
+
+@pytree
+class Fixed:
+    """The same points whatever the source: places far out, or NaN where there is no posterior."""
+
+    points: Any
+    """(elements, points), or (elements, 1) for one point that fills every draw."""
+    shapes: tuple[tuple[str, tuple[int, ...]], ...] = static()
+
+    def draw(self, sources: Sources) -> dict[str, Array]:
+        points = self.points
+        if points.shape[1] == 1:
+            points = points + jnp.zeros_like(sources(0).normal())[None]
+        parts = jnp.split(points, np.cumsum([math.prod(shape) for _, shape in self.shapes])[:-1])
+        return {
+            name: part.reshape(*shape, -1)
+            for (name, shape), part in zip(self.shapes, parts, strict=True)
+        }

@@ -1,0 +1,85 @@
+"""Drawing outcomes from any model. Traceable.
+
+A formula or the model's own sampler serves if there is one. Otherwise a one-dimensional density
+is inverted on the nodes of the quick rule, so it needs nothing more from the user.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxpost.core.model import Model, Values
+from jaxpost.information.expected import underlying
+from jaxpost.information.fixed import listed
+from jaxpost.information.quick import Rule
+from jaxpost.information.site import Site
+from jaxpost_kernels.curves import Cumulative, roots_of
+from jaxpost_kernels.streams import Source
+
+_NODES, _SITES_AT_ONCE = 384, 16
+_MASS_TOLERANCE = 0.01
+
+
+def simulated(model: Model, source: Source, values: Values) -> Array:
+    """Outcomes (*outcome shape, draws). Each value has a last axis of draws, or of 1.
+
+    A draw is NaN where the density could not be inverted. Censoring is left out.
+    """
+    if (found := model.simulate(source, values)) is not None:
+        return found
+    areas = source.uniform()
+    fixed = {name: value[..., 0] for name, value in values.items() if value.shape[-1] == 1}
+    varying = {name: value for name, value in values.items() if name not in fixed}
+    if (sample := model.sampler) is not None:
+        bits = lax.bitcast_convert_type(
+            1 + jnp.stack([areas, source.uniform()], axis=1), jnp.uint64
+        )
+        keys = jax.random.wrap_key_data(bits.astype(jnp.uint32), impl="threefry2x32")
+        return jax.vmap(lambda key, own: jnp.asarray(sample(key, fixed | own), float), (0, -1), -1)(
+            keys, varying
+        )
+    if model.outcome_ndim:
+        raise ValueError(f"To draw vector outcomes, {model.name} needs jp.model(..., sample=...).")
+    if not varying:
+        return _inverted(model, fixed, areas)
+    each = jax.tree.map(functools.partial(jnp.moveaxis, source=-1, destination=0), varying), areas
+    return lax.map(
+        lambda one: _inverted(model, fixed | one[0], one[1]), each, batch_size=_SITES_AT_ONCE
+    )
+
+
+def _inverted(model: Model, values: Values, areas: Array) -> Array:
+    space = model.parameters
+    site, cells = underlying(Site.of(model, values, space))
+    window = jnp.array([-jnp.inf, jnp.inf])
+    if cells is not None:
+        cuts = jnp.concatenate([window[:1], cells.cuts, window[1:]])
+        window = cuts[np.flatnonzero(cells.kept)[[0, -1]] + [0, 1]]
+    if (outcomes := listed(site.support)) is not None:
+        inside = (outcomes > window[0]) & (outcomes <= window[1])
+        logs = jnp.where(inside, site.log_densities(jnp.asarray(outcomes)), -jnp.inf)
+        found = jnp.asarray(outcomes)[_chosen(logs, areas)[0]]
+    else:
+        rule = Rule.of(site, window, _NODES)
+        logs = rule.chart.heights(site, rule.x) + rule.log_steps
+        if rule.chart.discrete:
+            # A node that stands for a stride of integers is spread evenly over them.
+            (index, within), stride = _chosen(logs, areas), rule.x[1] - rule.x[0]
+            x = jnp.clip(rule.x[index] + (within - 0.5) * stride, rule.chart.low, rule.chart.high)
+        else:
+            x = rule.position(Cumulative.of(roots_of(logs)).quantile(areas))
+        found = rule.chart.outcomes(x)[0]
+    log_mass = jax.nn.logsumexp(logs)
+    whole = jnp.abs(log_mass) < _MASS_TOLERANCE if cells is None else log_mass > -jnp.inf
+    return jnp.where(whole, found, jnp.nan)
+
+
+def _chosen(logs: Array, areas: Array) -> tuple[Array, Array]:
+    """The node that each area falls in, and how far through its mass."""
+    masses = jax.nn.softmax(logs)
+    ends = lax.associative_scan(jnp.add, masses)
+    index = jnp.searchsorted(ends[:-1], areas * ends[-1])
+    return index, jnp.clip(1 - (ends[index] - areas * ends[-1]) / masses[index], 1e-9, 1 - 1e-9)

@@ -1,0 +1,238 @@
+"""Surveying datasets: which have a posterior, and into which components it falls. On the host.
+
+A component is one setting of the discrete parameters, or the share of one of several peaks.
+"""
+
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxpost.core.status import Cause, has_numbers
+from jaxpost.core.trees import Tree, put, take
+from jaxpost.data.outline import Outline
+from jaxpost.families.base import Family
+from jaxpost.families.glm import Glm
+from jaxpost.survey import existence, peaks, ridges, scoring
+from jaxpost.survey.existence import Probe
+from jaxpost.survey.peaks import MOST_PEAKS, Search
+from jaxpost.survey.ridges import Ridges
+from jaxpost.targets.source import Piece, Targets
+from jaxpost.targets.target import Peak, Target
+
+_NEGLIGIBLE = 40.0
+
+
+@dataclass(frozen=True)
+class Components:
+    """Datasets with the same number of components. Leaves lead with the datasets."""
+
+    positions: np.ndarray
+    peaks: Peak
+    """(datasets, components, ...)."""
+    alive: np.ndarray
+    lacking: np.ndarray
+    """(datasets, coordinates, sides, 2): whether the first and second moments diverge there."""
+    commonest: np.ndarray
+    ridges: Ridges | None
+    settings: np.ndarray
+    """(components, discrete elements). With no elements, several components are several peaks."""
+
+    def take(self, index: Any) -> "Components":
+        """Some of the datasets."""
+        each = self.positions, self.peaks, self.alive, self.lacking, self.commonest, self.ridges
+        return Components(*take(each, index), self.settings)  # type: ignore[call-arg]
+
+    def members(
+        self, targets: Targets, *, with_ridges: bool
+    ) -> tuple[Targets, tuple[Peak, Any, Ridges | None]]:
+        """A target for each component of each dataset, with its peak, moments and ridges."""
+        parts = self.alive.shape[1]
+        members, own = _with_settings(targets, self.settings), _flat(self.peaks)
+        if parts > 1 and not self.settings.size:
+            turns = (np.arange(parts)[:, None] + np.arange(parts)) % parts
+            members = members.replace(peaks=_flat(take(self.peaks, (slice(None), turns))))
+        if np.isnan(own.height).any():
+            own = own._replace(height=members.map(_height, own, nodes=1))
+        found = _flat(self.ridges) if with_ridges else None
+        if with_ridges and found is None:
+            found = _probed(members, own, self.commonest.repeat(parts)).ridges
+        return members, (own, self.lacking.repeat(parts, axis=0), found)
+
+
+class Surveyed(NamedTuple):
+    """One piece of the datasets."""
+
+    causes: np.ndarray
+    by_theorem: bool
+    exact_modes: bool
+    """Whether the peaks are already the modes, to full accuracy."""
+    groups: list[Components]
+    """Their positions are within the piece."""
+
+
+def survey(
+    piece: Piece, causes: np.ndarray, prior: Any, settings: np.ndarray, *, surely_proper: bool
+) -> Surveyed:
+    """Decide by theorem where there is one, and by probing otherwise."""
+    targets, model = piece.targets, piece.targets.frame.model
+    space, causes = targets.frame.space, causes.copy()
+    lacking, theorem = np.zeros((len(targets), space.size, 2, 2), bool), None
+    known = isinstance(prior, str) and piece.facts is not None
+    if known and isinstance(model, Glm) and prior != "reference" and targets.each.windows is None:
+        return _by_scoring(piece, causes, prior, settings)
+    if known and isinstance(model, Family) and piece.facts is not None:
+        theorem = model.theorem(prior, space.names, piece.facts)
+    if theorem is not None:
+        causes = np.where(causes > 0, causes, theorem.causes).astype(np.int8)
+        for name, indices in theorem.tail_indices.items():
+            for side, index in enumerate(indices):
+                lacking[:, space.owners.index(name), side] = np.reshape(index, (-1, 1)) <= [1, 2]
+    live, groups = np.flatnonzero(causes == 0), []
+    if len(live):
+        trusted = theorem is not None or surely_proper
+        causes[live], groups = _by_probing(
+            targets.take(live), take(piece.outline, live), settings, trusted
+        )
+        groups = [dataclasses.replace(g, positions=live[g.positions]) for g in groups]
+    if theorem is not None:
+        groups = [dataclasses.replace(g, lacking=lacking[g.positions]) for g in groups]
+    return Surveyed(causes, theorem is not None, False, groups)
+
+
+def _by_scoring(piece: Piece, causes: np.ndarray, prior: str, settings: np.ndarray) -> Surveyed:
+    targets, outline = piece.targets, piece.outline
+    nodes = targets.each.seen.weights[0].size // targets.frame.row_cost + 1
+    found, why = targets.replace(design=None).map(
+        scoring.score, nodes=4 * nodes, shared=(np.float64(prior != "flat"),)
+    )
+    slow = np.flatnonzero((why == Cause.LOST) & (causes == 0))
+    if len(slow):  # scoring can circle where a point has great leverage
+        search = peaks.quick_search(targets.take(slow), take(outline, slow))
+        put(found, slow, peaks.modes(targets.take(slow), search.peak))
+        why[slow] = np.where(search.settled, Cause.NONE, Cause.LOST)
+    causes = np.where(causes > 0, causes, why)
+    count, size = found.point.shape
+    lacking = np.zeros((count, size, 2, 2), bool)
+    whole = Components(
+        np.arange(count),
+        _unflat(found, count),
+        np.ones((count, 1), bool),
+        lacking,
+        outline.commonest,
+        None,
+        settings,
+    )
+    return Surveyed(causes, True, True, list(_nonempty(whole, causes == 0)))
+
+
+def _by_probing(
+    targets: Targets, outline: Outline, settings: np.ndarray, trusted: bool
+) -> tuple[np.ndarray, list[Components]]:
+    """With `trusted`, the posteriors are known to be proper."""
+    count, parts = len(targets), len(settings)
+    members, each = _with_settings(targets, settings), take(outline, np.arange(count).repeat(parts))
+    first = peaks.quick_search(members, each)
+    found, probe = first.peak, _probed(members, first.peak, each.commonest)
+    causes, counts = probe.cause.copy(), np.ones(len(members), int)
+    hard = (
+        ~first.settled
+        | peaks.ran_away(members, found)
+        | probe.bumpy
+        | peaks.has_rival(members, each, found)
+    )
+    hard = np.flatnonzero(hard | ((causes == Cause.UNCLEAR_TAIL) & (not trusted)))
+    if trusted:
+        causes[:] = 0
+    several = None
+    if len(hard):
+        some = members.take(hard)
+        several, counts[hard], why = peaks.thorough_search(
+            some, take(each, hard), take(Search(*first), hard)
+        )
+        put(found, hard, take(several, (slice(None), 0)))
+        put(probe, hard, _probed(some, take(found, hard), each.commonest[hard]))
+        if trusted:
+            causes[hard] = np.where(why == Cause.NO_PEAK, Cause.LOST, why)
+        else:
+            causes[hard] = np.where(why > 0, why, probe.cause[hard])
+
+    causes, counts = causes.reshape(count, parts), counts.reshape(count, parts)
+    masses = np.where(
+        causes == 0,
+        np.asarray(
+            found.height + np.log(np.diagonal(found.basis, axis1=1, axis2=2)).sum(axis=1)
+        ).reshape(count, parts),
+        -np.inf,
+    )
+    alive = (causes == 0) & (masses > masses.max(axis=1, keepdims=True) - _NEGLIGIBLE)
+    # A setting that the data rule out has no mass, and is no fault.
+    faults = np.where(
+        (causes == Cause.NOTHING_FINITE) & alive.any(axis=1, keepdims=True), 0, causes
+    )
+    verdict = np.where(faults > 0, faults, len(Cause)).min(axis=1) % len(Cause)
+    crowded = (alive & (counts > (MOST_PEAKS if parts == 1 else 1))).any(axis=1)
+    verdict = np.where((verdict == 0) & crowded, Cause.SEVERAL_PEAKS, verdict).astype(np.int8)
+    lacking = (
+        (probe.lacking & (causes == 0).reshape(-1, 1, 1, 1))
+        .reshape(count, parts, *probe.lacking.shape[1:])
+        .any(axis=1)
+    )
+    whole = Components(
+        np.arange(count),
+        _unflat(found, count),
+        alive,
+        lacking,
+        outline.commonest,
+        _unflat(probe.ridges, count),
+        settings,
+    )
+    widths = (
+        2 ** np.ceil(np.log2(counts[:, 0].clip(1, MOST_PEAKS))).astype(int)
+        if parts == 1
+        else np.ones(count, int)
+    )
+    groups = list(_nonempty(whole, has_numbers(verdict) & (widths == 1)))
+    for width in np.unique(widths[has_numbers(verdict) & (widths > 1)]):
+        group = whole.take(has_numbers(verdict) & (widths == width))
+        shared_out = take(several, (np.searchsorted(hard, group.positions), slice(width)))
+        every = np.ones((len(group.positions), width), bool)
+        groups.append(
+            dataclasses.replace(
+                group, peaks=shared_out, alive=every, ridges=None, settings=np.zeros((width, 0))
+            )
+        )
+    return verdict, groups
+
+
+def _probed(targets: Targets, found: Peak, commonest: np.ndarray) -> Probe:
+    return targets.map(
+        existence.probe, found, commonest, nodes=ridges.nodes_at_once(found.point.shape[1])
+    )
+
+
+def _height(target: Target, peak: Peak) -> jax.Array:
+    return target.heights(peak.point[:, None])[0]
+
+
+def _with_settings(targets: Targets, settings: np.ndarray) -> Targets:
+    if not settings.size and len(settings) == 1:
+        return targets
+    repeated = targets.take(np.arange(len(targets)).repeat(len(settings)))
+    return repeated.replace(setting=np.tile(settings, (len(targets), 1)))
+
+
+def _nonempty(whole: Components, mask: np.ndarray) -> Iterator[Components]:
+    if mask.any():
+        yield whole if mask.all() else whole.take(mask)
+
+
+def _flat(tree: Tree) -> Tree:
+    return jax.tree.map(lambda a: a.reshape(a.shape[0] * a.shape[1], *a.shape[2:]), tree)
+
+
+def _unflat(tree: Tree, count: int) -> Tree:
+    return jax.tree.map(lambda a: a.reshape(count, len(a) // count, *a.shape[1:]), tree)

@@ -1,0 +1,112 @@
+"""The factors of a log-prior, each evaluated at a target's nodes. Traceable."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpost.core.functions import call_by_name
+from jaxpost.core.space import Space
+from jaxpost.core.status import Cause
+from jaxpost.core.trees import pytree, static
+from jaxpost.families.base import Family
+from jaxpost.priors.densities import Density
+from jaxpost.priors.objective import Objective
+from jaxpost.targets.rows import Blocks
+from jaxpost.targets.separation import separate
+
+
+class Nodes(NamedTuple):
+    """Where a prior is wanted, and what it may depend on."""
+
+    space: Space
+    free: Array
+    """(coordinates, nodes)."""
+    setting: Array
+    """The discrete elements: one value of each, or a last axis of nodes."""
+    design: Blocks | None
+    thorough: bool
+    slack: Array
+
+    def each(self, function: Callable[[Array, Array], Array]) -> Array:
+        """`function(free, setting)` at every node."""
+        return jax.vmap(function, (1, 1 if self.setting.ndim == 2 else None))(
+            self.free, self.setting
+        )
+
+    def each_point(self, function: Callable[[Array], Array]) -> Array:
+        """`function(theta)` at every node."""
+        return self.each(lambda *node: function(self.space.pack(self.space.values(*node))))
+
+
+class Factor(Protocol):
+    """A pytree."""
+
+    def at(self, nodes: Nodes) -> Array:
+        """The log-density in the declared parameters: (nodes,), with NaN where it is unknown."""
+
+
+@pytree
+class OfFunction:
+    """A function of the parameters that it names."""
+
+    function: Callable[..., Any] = static()
+
+    def at(self, nodes: Nodes) -> Array:
+        def log_prior(values: Any, _row: Any) -> Array:
+            return jnp.asarray(call_by_name(self.function, values), float).sum()
+
+        def one(free: Array, setting: Array) -> Array:
+            values = nodes.space.values(free, setting)
+            return jnp.asarray(separate(log_prior, values, nodes.space.logs(free), {}).value, float)
+
+        return nodes.each(one)
+
+
+@pytree
+class OfDensity:
+    """Any density that needs nothing of the dataset."""
+
+    density: Density
+
+    def at(self, nodes: Nodes) -> Array:
+        def one(theta: Array) -> Array:
+            value, cause = self.density.evaluate(theta, thorough=nodes.thorough)
+            return jnp.where(cause > 0, jnp.nan, value)
+
+        return nodes.each_point(one)
+
+
+@pytree
+class OfDesign:
+    """An objective prior, integrated afresh at each node for the dataset's own inputs."""
+
+    template: Objective
+
+    def at(self, nodes: Nodes) -> Array:
+        assert nodes.design is not None
+        design = self.template.design
+        rows = {name: nodes.design.rows[name] for name in design.rows}
+        design = dataclasses.replace(design, rows=rows, weights=nodes.design.weights)
+        density = dataclasses.replace(self.template, design=design)
+
+        def one(theta: Array) -> Array:
+            values, error, cause = density.each_term(theta, thorough=nodes.thorough)
+            near_enough = (cause == Cause.UNSETTLED_INTEGRAL) & (error < nodes.slack)
+            return jnp.where((cause == Cause.NONE) | near_enough, values.sum(), jnp.nan)
+
+        return nodes.each_point(one)
+
+
+@pytree
+class OfFamily:
+    """A built-in model's closed form of Jeffreys' rule for the dataset's own inputs."""
+
+    family: Family = static()
+
+    def at(self, nodes: Nodes) -> Array:
+        assert nodes.design is not None
+        return self.family.jeffreys_for_design(nodes.free, *nodes.design.flat())
