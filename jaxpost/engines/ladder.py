@@ -42,6 +42,10 @@ class Result(NamedTuple):
     error: np.ndarray
     causes: np.ndarray
 
+    def take(self, index: Any) -> "Result":
+        """Some of the datasets."""
+        return Result(self.components.take(index), self.rule, *take(self[2:], index))
+
 
 @dataclass(frozen=True)
 class Call:
@@ -81,7 +85,11 @@ def integrate(
         members, survey = found.members(targets, with_ridges=rule.needs_ridges)
         shared = rule.tables(size), np.float64(tolerance)
         flat = members.map(
-            Call(rule, "estimate"), Survey(*survey), nodes=rule.nodes(size), shared=shared
+            Call(rule, "estimate"),
+            Survey(*survey),
+            nodes=rule.nodes(size),
+            turns=rule.turns,
+            shared=shared,
         )
         estimate: Estimate = jax.tree.map(functools.partial(_by_dataset, len(targets)), flat)
         log_masses = np.where(found.alive, estimate.log_mass, -np.inf)
@@ -97,7 +105,7 @@ def integrate(
             [Cause.UNDEFINED_DENSITY, Cause.TOLERANCE_MISSED],
         )
         # A finer grid cannot mend a density that is not there.
-        done = (error <= tolerance) | (undefined > 30 * tolerance) & rule.needs_ridges
+        done = (error <= tolerance) | (undefined > tolerance * (30 if rule is rules[0] else 1))
         if following is None or _work(targets, following) * shares.shape[1] > _MOST_WORK:
             done[:] = True
         if done.any():

@@ -15,7 +15,7 @@ from jaxpost.batch.chunks import allocate, map_datasets
 from jaxpost.batch.draws import Sampler
 from jaxpost.core.space import Space
 from jaxpost.core.status import Cause, Status, has_numbers, warn, warn_of
-from jaxpost.core.trees import Static, Tree, take
+from jaxpost.core.trees import Static, Tree
 from jaxpost.engines import ladder, marginals
 from jaxpost.engines.ladder import Call, Result
 from jaxpost.engines.rules.base import SUMMARY_LEVELS, Survey
@@ -54,14 +54,18 @@ class NumericalSolution(Solution):
             (len(causes), len(self._settings) if self._settings.size else 0), np.nan
         )
         self._log_mass, self._error = np.full(len(causes), np.nan), np.full(len(causes), np.nan)
-        pending = np.flatnonzero(self._causes == 0)
+        self._attempts: list[Attempt] = []
         with np.errstate(all="ignore"):
-            attempts = source.plan.attempts
-            for attempt, following in zip(attempts, [*attempts[1:], None], strict=True):
-                self._retried = _worth_retrying(following)
-                for positions in source.pieces(pending, len(self._settings)):
+            for attempt in source.plan.attempts(lambda: self._unsettled(thorough=False).any()):
+                again = (
+                    self._unsettled(thorough=attempt.thorough)
+                    if self._attempts
+                    else self._causes == 0
+                )
+                self._attempts.append(attempt)
+                self._forget(again)
+                for positions in source.pieces(np.flatnonzero(again), len(self._settings)):
                     self._solve(positions, attempt)
-                pending = pending[np.isin(self._causes[pending], self._retried)]
 
     @property
     def method(self) -> str:  # type: ignore[override]
@@ -154,9 +158,7 @@ class NumericalSolution(Solution):
                 self._settings[np.nan_to_num(self._shares).argmax(axis=1)],
             )
         groups = [(attempt, result.components) for attempt, result in self._results]
-        for attempt, group in groups + [
-            (self._source.plan.attempts[0], g) for g in self._postponed
-        ]:
+        for attempt, group in groups + [(self._attempts[0], g) for g in self._postponed]:
             if self._exact_modes:
                 found[group.positions] = group.peaks.point[:, 0]
                 continue
@@ -244,6 +246,21 @@ class NumericalSolution(Solution):
     def _rules(self) -> Any:
         return ladder.rules_for(self._method, self._space.size, self._source.tolerance)
 
+    def _unsettled(self, *, thorough: bool) -> np.ndarray:
+        """The datasets that another way to evaluate the prior or the windows may mend."""
+        mendable = _UNDEFINED if thorough else (*_UNDEFINED, Cause.LOST, Cause.UNCLEAR_TAIL)
+        return np.isin(self._causes, mendable)
+
+    def _forget(self, mask: np.ndarray) -> None:
+        self._log_mass[mask] = self._error[mask] = self._shares[mask] = np.nan
+        kept = (
+            (attempt, result, ~mask[result.components.positions])
+            for attempt, result in self._results
+        )
+        self._results = [
+            (attempt, result.take(keep)) for attempt, result, keep in kept if keep.any()
+        ]
+
     def _solve(self, positions: np.ndarray, attempt: Attempt) -> None:
         piece = self._source.piece(positions, attempt)
         if not self._space.size:
@@ -273,16 +290,10 @@ class NumericalSolution(Solution):
         for result in ladder.integrate(targets, group, self._rules, self._source.tolerance):
             at = result.components.positions
             self._causes[at] = np.where(self._causes[at] > 0, self._causes[at], result.causes)
-            if (again := np.isin(self._causes[at], self._retried)).any():
-                result, at = (
-                    Result(result.components.take(~again), result.rule, *take(result[2:], ~again)),
-                    at[~again],
-                )
             self._log_mass[at], self._error[at] = result.log_mass, result.error
             if self._settings.size:
                 self._shares[at] = result.marginals.shares
-            if len(at):
-                self._results.append((attempt, result))
+            self._results.append((attempt, result))
 
     def _sum(self, positions: np.ndarray, targets: Targets, causes: np.ndarray) -> None:
         heights = targets.map(_at_settings, nodes=len(self._settings), shared=(self._settings.T,))
@@ -295,7 +306,7 @@ class NumericalSolution(Solution):
     def _finish(self) -> None:
         """Integrate what was postponed, and warn of what that newly finds."""
         before = self._causes.copy() if self._postponed else None
-        attempt = self._source.plan.attempts[0]
+        attempt = self._attempts[0]
         while self._postponed:
             with np.errstate(all="ignore"):
                 self._integrate(
@@ -329,6 +340,7 @@ class NumericalSolution(Solution):
                     Call(rule, "draws", (count,)),
                     Survey(*survey),
                     nodes=rule.nodes(space.size),
+                    turns=rule.turns,
                     shared=(rule.tables(space.size),),
                 )
                 found = jax.tree.map(
@@ -415,13 +427,6 @@ def _settings(space: Space, method: str) -> np.ndarray:
             f"more than {most:,}. Bound them, as with jp.integers(low, high)."
         )
     return settings
-
-
-def _worth_retrying(attempt: Attempt | None) -> tuple[Cause, ...]:
-    """The causes that another way to evaluate the prior or the windows may mend."""
-    if attempt is None:
-        return ()
-    return _UNDEFINED if attempt.thorough else (*_UNDEFINED, Cause.LOST, Cause.UNCLEAR_TAIL)
 
 
 def _at_settings(target: Target, settings: Array) -> Array:

@@ -25,7 +25,7 @@ from jaxpost.information.site import Site
 
 MOST_COORDINATES = 500
 _BLOCK_VALUES = 2**19  # scores held at once for one point
-_HURRIED_WORK = 2**14  # below this, compiling takes far longer than running
+_HURRIED_WORK = 2**16  # below this, compiling takes far longer than running
 
 
 @pytree

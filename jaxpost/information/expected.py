@@ -82,7 +82,8 @@ def tally_row(site: Site, *, thorough: bool) -> Tally:
         ~(tally.error() <= _QUICK_TOLERANCE) | (tally.bias > _QUICK_BIAS) | (tally.cause > 0)
     )
     if not thorough:
-        return tally._replace(cause=first_cause((unsettled, Cause.UNSETTLED_INTEGRAL)))
+        doubt = jnp.where(tally.cause > 0, jnp.inf, tally.doubt)
+        return tally._replace(doubt=doubt, cause=first_cause((unsettled, Cause.UNSETTLED_INTEGRAL)))
     unsettled &= site.space.contains(site.theta)
     sums = over_windows(lambda first, window: redone(unsettled, first, site, window), windows, sums)
     return _combine(site, sums, cells)

@@ -49,6 +49,8 @@ class Objective(Density):
     over: Names = static()
     action: symmetry.Action | None = static(default=None)
     """For the default prior: what the block `lower` does to y, which gives it det Σ m mᵀ."""
+    slack: Any = None
+    """If given, only the quick rule is tried, and so much error in the log-prior is accepted."""
 
     @property
     def space(self) -> Space:  # type: ignore[override]
@@ -60,7 +62,10 @@ class Objective(Density):
         return self.design.cost * len(self.terms.upper)
 
     def evaluate(self, theta: Array, *, thorough: bool) -> tuple[Array, Array]:
-        values, _, cause = self.each_term(theta, thorough=thorough)
+        values, error, cause = self.each_term(theta, thorough=thorough)
+        if self.slack is not None:
+            missed = jnp.where(error < self.slack, Cause.NONE, Cause.TOLERANCE_MISSED)
+            cause = jnp.where(cause == Cause.UNSETTLED_INTEGRAL, missed, cause).astype(jnp.int8)
         return values.sum(), cause
 
     def each_term(self, theta: Array, *, thorough: bool) -> tuple[Array, Array, Array]:
@@ -84,18 +89,20 @@ class Objective(Density):
                 (jnp.isnan(value), Cause.UNIDENTIFIED),
                 (broken, Cause.BROKEN_SYMMETRY),
             )
-            return value / 2, magnification * tally.error(self.design.route is Route.SAMPLED), cause
+            error = magnification * tally.error(self.design.route is Route.SAMPLED)
+            return value / 2, jnp.where(broken, jnp.inf, error), cause
 
         values, errors, causes = jax.vmap(term)(self.terms)
         return values, errors.max(), first_cause(*((cause > 0, cause) for cause in causes))
 
-    def tabulated(self) -> Density:
+    def tabulated(self, *, rough: bool = False) -> Density:
         space = self.space
         if space != space.continuous or self.design.route in (Route.SAMPLED, Route.GRID):
             return self
         linear = self.terms.held.all(axis=0)[space.leading_elements]
         linear[space.mask(self.over)] |= symmetry.find_symmetry(self.design, self.over).affine
-        return tabulate(self, linear, self.design.weights.size, landmarks(self.design))
+        rows, marks = self.design.weights.size, landmarks(self.design)
+        return tabulate(self, linear, rows, marks, rough=rough)
 
 
 def jeffreys_rule(design: Design, blocks: Sequence[Names]) -> Density:

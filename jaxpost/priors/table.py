@@ -20,13 +20,18 @@ from jaxpost.core.trees import Static, pytree, static
 from jaxpost.information.probes import far_points
 from jaxpost.priors.densities import Density
 from jaxpost_kernels.lanes import any_lane
+from jaxpost_kernels.linalg import dot
 from jaxpost_kernels.polynomial import polynomial
 
 TOLERANCE = 1e-6
 """On the log-prior."""
 
-_NODES = 12
-_LAYOUTS = {0: (1, 1.0), 1: (32, 1.0), 2: (8, 2.0)}  # by dimension: pieces a side, and their width
+ROUGH_TOLERANCE = 2e-4
+"""Enough for a posterior at the default accuracy, even where a piece misses it eightfold."""
+
+# By dimension: the nodes of a piece, the pieces a side, and their width.
+_FINE = {0: (1, 1, 1.0), 1: (12, 32, 1.0), 2: (12, 8, 2.0)}
+_ROUGH = {0: (1, 1, 1.0), 1: (6, 48, 1.0), 2: (6, 24, 0.75)}
 _FAR_CHECKS = 96
 _CHECKS = 3  # fresh points in each piece
 _MOST_INTEGRALS = 400_000
@@ -42,6 +47,19 @@ class Table(Density):
     coefficients: Any
     """(*powers, pieces): NaN for a piece that failed its check."""
     curved: tuple[int, ...] = static()
+    rough: bool = static(default=False)
+    open_ended: bool = static(default=False)
+    """Whether there is one more piece at each end, which goes on for ever."""
+
+    @property
+    def tolerance(self) -> float:
+        """On the log-prior."""
+        return ROUGH_TOLERANCE if self.rough else TOLERANCE
+
+    @property
+    def layout(self) -> tuple[int, int, float]:
+        """The nodes of a piece, the pieces a side, and their width."""
+        return (_ROUGH if self.rough else _FINE)[len(self.curved)]
 
     @property
     def space(self) -> Space:  # type: ignore[override]
@@ -67,7 +85,7 @@ class Table(Density):
 
     def at_points(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values = map_datasets(
-            _interpolate, points, shared=self, cost=_NODES ** len(self.curved) / 8
+            _interpolate, points, shared=self, cost=self.layout[0] ** len(self.curved) / 8
         )
         causes, lacking = np.zeros(len(points), np.int8), ~np.isfinite(values)
         if lacking.any():
@@ -81,51 +99,38 @@ class Table(Density):
 
     def at_free(self, free: Array) -> Array:
         """`interpolate` at unbounded coordinates, which reach beyond the range of a float."""
-        pieces, width = _LAYOUTS[len(self.curved)]
+        _, pieces, width = self.layout
+        pieces += 2 * self.open_ended
         place = squeezed(self.space, free)[np.array(self.curved, int)] / width + pieces / 2
         cell = jnp.clip(jnp.floor(place), 0, pieces - 1)
-        flat = (cell * pieces ** np.arange(len(self.curved))[::-1]).sum().astype(int)
-        value = jnp.asarray(self.coefficients)[..., flat]
+        flat = jnp.asarray(sum(k * pieces**n for n, k in enumerate(cell[::-1]))).astype(np.int32)
+        value = jnp.take(self.coefficients, flat, axis=-1, mode="clip")
         for local in 2 * (place - cell) - 1:
             value = polynomial(list(value), local)
-        inside = ((place >= 0) & (place <= pieces)).all()
-        return jnp.where(inside, value + (self.slopes * free).sum(), jnp.nan)
-
-    def sound_box(self) -> np.ndarray | None:
-        """(2, curved): the ends of a box of sound pieces, grown from the one nearest the origin."""
-        size = len(self.curved)
-        pieces, width = _LAYOUTS[size]
-        sound = np.isfinite(self.coefficients[(0,) * size]).reshape((pieces,) * size)
-        cells = np.argwhere(sound)
-        if not cells.size:
-            return None
-        ends = cells[abs(cells - pieces / 2 + 0.5).sum(axis=1).argmin()] + np.array([[0], [1]])
-        for _, side, axis in np.ndindex(pieces, 2, size):
-            wider = ends.copy()
-            wider[side, axis] += 2 * side - 1
-            if 0 <= wider[side, axis] <= pieces and sound[tuple(map(slice, *wider))].all():
-                ends = wider
-        box = (ends - pieces / 2) * width + np.array([[1e-9], [-1e-9]])
-        return np.where(self.space.real_coordinates[list(self.curved)], np.sinh(box), box)
+        inside = self.open_ended or ((place >= 0) & (place <= pieces)).all()
+        return jnp.where(inside, value + dot(jnp.asarray(self.slopes), free), jnp.nan)
 
 
-def tabulate(density: Density, candidates: np.ndarray, rows: int, marks: np.ndarray) -> Density:
+def tabulate(
+    density: Density, candidates: np.ndarray, rows: int, marks: np.ndarray, *, rough: bool
+) -> Density:
     """The density as a `Table`, or itself if too many coordinates are curved.
 
     `candidates` marks the coordinates in which the model's structure suggests that it is linear,
     and `marks` are the model's landmarks, at which that is put to the test.
     """
     space, random = density.space, np.random.default_rng(0)
-    if np.count_nonzero(~candidates) > max(_LAYOUTS):
+    layouts, tolerance = (_ROUGH, ROUGH_TOLERANCE) if rough else (_FINE, TOLERANCE)
+    if np.count_nonzero(~candidates) > max(layouts):
         return density
     slopes = np.zeros(space.size)
-    slopes[candidates] = _slopes(density, np.flatnonzero(candidates), random)
+    slopes[candidates] = _slopes(density, np.flatnonzero(candidates), random, tolerance)
     linear = candidates & ~np.isnan(slopes)
     slopes, curved = np.where(linear, slopes, 0.0), np.flatnonzero(~linear)
-    if len(curved) not in _LAYOUTS:
+    if len(curved) not in layouts:
         return density
-    size, (pieces, width) = len(curved), _LAYOUTS[len(curved)]
-    if rows * (pieces * _NODES) ** size > _MOST_INTEGRALS:
+    size, (order, pieces, width) = len(curved), layouts[len(curved)]
+    if rows * (pieces * order) ** size > _MOST_INTEGRALS:
         return density
 
     def lattice(axis: Any) -> np.ndarray:
@@ -143,46 +148,60 @@ def tabulate(density: Density, candidates: np.ndarray, rows: int, marks: np.ndar
         free = np.where(space.real_coordinates & ~linear, np.sinh(at), at)
         return _at_free(density, free)
 
-    cells, nodes = lattice(range(pieces)), chebyshev.chebpts1(_NODES)
+    cells, nodes = lattice(range(pieces)), chebyshev.chebpts1(order)
     # Hopeless regions are the slowest to integrate, so first see which pieces can be had at all.
     hopeful = np.isfinite(sample(cells, lattice([-1, 1]), wander=False)[1]).all(axis=1)
     if not hopeful.any():
         return density
-    fitted = sample(cells[hopeful], lattice(nodes), wander=False)[1].reshape(-1, *(_NODES,) * size)
+    fitted = sample(cells[hopeful], lattice(nodes), wander=False)[1].reshape(-1, *(order,) * size)
     to_powers = np.linalg.inv(np.vander(nodes, increasing=True))
     for axis in range(1, size + 1):
         fitted = (fitted.swapaxes(axis, -1) @ to_powers.T).swapaxes(axis, -1)
-    coefficients = np.full((*(_NODES,) * size, len(cells)), np.nan)
+    coefficients = np.full((*(order,) * size, len(cells)), np.nan)
     coefficients[..., hopeful] = np.moveaxis(fitted, 0, -1)
-    table = Table(density, slopes, coefficients, tuple(curved.tolist()))
+    table = Table(density, slopes, coefficients, tuple(curved.tolist()), rough)
 
     # The error of a Chebyshev fit peaks at the ends, so the checks include those.
     local = np.vstack(
         [0.999 * lattice([-1, 1]), random.uniform(-1, 1, (_CHECKS if size else 32, size))]
     )
     points, exact = sample(cells[hopeful], local, wander=True)
-    miss = map_datasets(_interpolate, points.reshape(exact.size, -1), shared=table) - exact.ravel()
-    passed = (abs(miss) < TOLERANCE / 2).reshape(len(points), -1).all(axis=1)
+    miss = (
+        map_datasets(_interpolate, points.reshape(exact.size, -1), shared=table, hurried=True)
+        - exact.ravel()
+    )
+    passed = (abs(miss) < tolerance * (8 if rough else 0.5)).reshape(len(points), -1).all(axis=1)
     coefficients[..., np.flatnonzero(hopeful)[~passed]] = np.nan
     if linear.any():
         far = far_points(space, _FAR_CHECKS, marks, np.abs(space.basis) @ linear > 0)
-        gaps = map_datasets(_interpolate, far, shared=table) - density.at_points(far)[0]
-        if (abs(gaps) > 10 * TOLERANCE).any():
-            return tabulate(density, np.zeros_like(linear), rows, marks)
+        gaps = (
+            map_datasets(_interpolate, far, shared=table, hurried=True) - density.at_points(far)[0]
+        )
+        if (abs(gaps) > 10 * tolerance).any():
+            return tabulate(density, np.zeros_like(linear), rows, marks, rough=rough)
     return table if passed.any() else density
 
 
 def squeezed(space: Space, free: Array) -> Array:
     """Unbounded coordinates with the real ones on a logarithmic scale too."""
-    return jnp.where(space.real_coordinates, jnp.arcsinh(free), free)
+    return jnp.stack(
+        [
+            jnp.arcsinh(x) if real else x
+            for x, real in zip(free, space.real_coordinates, strict=True)
+        ]
+    )
 
 
 def constrained(space: Space, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Points and log-Jacobians for (points, coordinates), on the host."""
-    return map_datasets(_constrain, free, shared=Static(space), cost=space.size)
+    return map_datasets(
+        _constrain, free, shared=Static(space), cost=space.size, hurried=len(free) < 2**15
+    )
 
 
-def _slopes(density: Density, coordinates: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _slopes(
+    density: Density, coordinates: np.ndarray, random: np.random.Generator, tolerance: float
+) -> np.ndarray:
     """The slope along each coordinate, or NaN if it is not the same everywhere that was tried."""
     if not len(coordinates):
         return np.empty(0)
@@ -196,7 +215,7 @@ def _slopes(density: Density, coordinates: np.ndarray, random: np.random.Generat
         return np.full(len(coordinates), np.nan)
     # True slopes are small rationals. Rounding to them keeps the line exact however far it runs.
     rounded = np.round(12 * slopes[0, :, 0]) / 12
-    straight = (abs(slopes - rounded[:, None]) < TOLERANCE / 10).all(axis=(0, 2))
+    straight = (abs(slopes - rounded[:, None]) < tolerance / 10).all(axis=(0, 2))
     return np.where(straight, rounded, np.nan)
 
 

@@ -77,7 +77,9 @@ def _numerical(problem: Problem, shape: tuple[int, ...]) -> Solution:
     if isinstance(model, Conjugate):
         parts = tuple(part._replace(datasets=part.datasets.copied()) for part in parts)
     rows = Rows(model, parts, reduced.observations)
-    how = plan(model, problem.prior, rows.sample(problem.known))
+    how = plan(
+        model, problem.prior, problem.free, lambda: rows.sample(problem.known), problem.tolerance
+    )
     for name in how.inputs:
         if (
             name in model.inputs

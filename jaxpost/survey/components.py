@@ -81,10 +81,10 @@ def survey(
     targets, model = piece.targets, piece.targets.frame.model
     space, causes = targets.frame.space, causes.copy()
     lacking, theorem = np.zeros((len(targets), space.size, 2, 2), bool), None
-    known = isinstance(prior, str) and piece.facts is not None
+    known = isinstance(prior, str) and piece.plain
     if known and isinstance(model, Glm) and prior != "reference" and targets.each.windows is None:
         return _by_scoring(piece, causes, prior, settings)
-    if known and isinstance(model, Family) and piece.facts is not None:
+    if known and isinstance(model, Family):
         theorem = model.theorem(prior, space.names, piece.facts)
     if theorem is not None:
         causes = np.where(causes > 0, causes, theorem.causes).astype(np.int8)
@@ -104,14 +104,12 @@ def survey(
 
 
 def _by_scoring(piece: Piece, causes: np.ndarray, prior: str, settings: np.ndarray) -> Surveyed:
-    targets, outline = piece.targets, piece.outline
-    nodes = targets.each.seen.weights[0].size // targets.frame.row_cost + 1
-    found, why = targets.replace(design=None).map(
-        scoring.score, nodes=4 * nodes, shared=(np.float64(prior != "flat"),)
-    )
+    targets = piece.targets
+    penalty = np.float64(prior != "flat")
+    found, why = targets.map(scoring.score, nodes=3, turns=50, shared=(penalty,))
     slow = np.flatnonzero((why == Cause.LOST) & (causes == 0))
     if len(slow):  # scoring can circle where a point has great leverage
-        search = peaks.quick_search(targets.take(slow), take(outline, slow))
+        search = peaks.quick_search(targets.take(slow), take(piece.outline, slow))
         put(found, slow, peaks.modes(targets.take(slow), search.peak))
         why[slow] = np.where(search.settled, Cause.NONE, Cause.LOST)
     causes = np.where(causes > 0, causes, why)
@@ -122,7 +120,7 @@ def _by_scoring(piece: Piece, causes: np.ndarray, prior: str, settings: np.ndarr
         _unflat(found, count),
         np.ones((count, 1), bool),
         lacking,
-        outline.commonest,
+        np.zeros(count),
         None,
         settings,
     )
@@ -210,7 +208,11 @@ def _by_probing(
 
 def _probed(targets: Targets, found: Peak, commonest: np.ndarray) -> Probe:
     return targets.map(
-        existence.probe, found, commonest, nodes=ridges.nodes_at_once(found.point.shape[1])
+        existence.probe,
+        found,
+        commonest,
+        nodes=2 * ridges.nodes_at_once(found.point.shape[1]),
+        turns=20,
     )
 
 

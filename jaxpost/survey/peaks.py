@@ -24,6 +24,7 @@ _ENOUGH = 0.03
 _LBFGS_FROM, _LBFGS_STEPS = 12, 150
 _RESTARTS = 18
 _NEGLIGIBLE, _APART = 22.0, 7.0  # a drop in log mass, and a distance in sds
+_VALLEY = 1.0
 _FARTHEST_LOG = 330.0
 _MODE_SPAN = 1e-4
 
@@ -51,9 +52,9 @@ def quick_search(targets: Targets, outline: Outline) -> Search:
 
 
 def has_rival(targets: Targets, outline: Outline, peaks: Peak) -> np.ndarray:
-    """Whether the density is far higher than the peak explains, at a place that suggests another."""
+    """Whether the density has mass beyond a valley, at a place that suggests another peak."""
     points = starts.rivals(targets.frame.space.continuous, outline, peaks.point)
-    return targets.map(_stands_out, peaks, points, nodes=points.shape[-1])
+    return targets.map(_stands_out, peaks, points, nodes=2 * points.shape[-1])
 
 
 def thorough_search(targets: Targets, outline: Outline, first: Search) -> Peaks:
@@ -107,14 +108,14 @@ def ran_away(targets: Targets, peaks: Peak) -> np.ndarray:
 def modes(targets: Targets, peaks: Peak) -> Peak:
     """The maxima of the density in the declared parameters that lie nearest to the peaks."""
     size = peaks.point.shape[-1]
-    found = targets.map(_mode, peaks, nodes=trials_at_once(size))
+    found = targets.map(_mode, peaks, nodes=4 * trials_at_once(size), turns=6)
     put(found.point, ~(found.height > FLOOR), np.nan)
     return found
 
 
 def _searched(targets: Targets, guesses: np.ndarray, basis: np.ndarray, steps: int) -> Search:
     nodes = 4 * trials_at_once(basis.shape[-1])
-    return targets.map(_search, guesses, basis, nodes=nodes, shared=(np.int32(steps),))
+    return targets.map(_search, guesses, basis, nodes=nodes, turns=6, shared=(np.int32(steps),))
 
 
 def _search(target: Target, guesses: Array, basis: Array, steps: Array) -> Search:
@@ -151,8 +152,9 @@ def _by_lbfgs(target: Target, start: Array) -> Array:
 
 
 def _stands_out(target: Target, peak: Peak, points: Array) -> Array:
-    drops = peak.height - target.heights(points)
-    return ((drops < _NEGLIGIBLE) & (peak.squared_distances(points) > _APART**2 + 12 * drops)).any()
+    both = jnp.hstack([points, (points + peak.point[:, None]) / 2])
+    drops, halfway = jnp.split(peak.height - target.heights(both), 2)
+    return ((drops < _NEGLIGIBLE) & ~(halfway < drops + _VALLEY)).any()
 
 
 def _distinct(peaks: Peak, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

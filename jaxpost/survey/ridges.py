@@ -25,7 +25,7 @@ SIDES = np.array([-1.0, 1.0])
 
 _REAL_STATIONS = np.array([2, 4.5, 10, 25, 80, 400, 3e3, 4e4, 6e5, 1e7])  # in sds
 # A log or a logit goes by geometric steps to 16, which is a factor of 1e7, and then further.
-_MIDDLE, _BEYOND = 16.0, np.array([2, 6, 18, 300, 6e4])
+_MIDDLE, _BEYOND = 16.0, np.array([2, 6, 18, 2e3, 4e6])
 _RESOLVED_LOGIT = 30.0
 _STEPS, _DIAGONAL_FROM = 8, 6
 _NUDGE = 1e-4
@@ -67,15 +67,9 @@ def others(size: int) -> np.ndarray:
 
 def joined(k: Array, own: Array, rest: Array) -> Array:
     """Points (coordinates, ...) from coordinate k and the rest."""
-    size = len(rest) + 1
-    index = np.arange(size).reshape(-1, *(1,) * own.ndim)
-    return jnp.where(
-        index == k,
-        own[None],
-        jnp.where(
-            index < k, jnp.concatenate([rest, own[None]]), jnp.concatenate([own[None], rest])
-        ),
-    )
+    index = np.arange(len(rest) + 1)
+    order = jnp.where(index == k, len(rest), index - (index > k))
+    return jnp.concatenate([rest, own[None]]).at[order].get(mode="promise_in_bounds")
 
 
 def nodes_at_once(size: int) -> int:
@@ -100,9 +94,12 @@ def trace(target: Target, peak: Peak, commonest: Array) -> Ridges:
     order = np.column_stack([others(size), np.arange(size)])
     hinted = np.isin(others(size), starts.locations(target.space))
     follow = functools.partial(_follow, target, peak, commonest)
-    both_sides = jax.vmap(follow, (None, None, None, None, 0, 0))
-    lanes = np.arange(size), order, hinted, target.space.real_coordinates
-    return jax.vmap(both_sides, (0, 0, 0, 0, None, 0))(*lanes, SIDES, limits(target.space))
+    each = np.arange(size), order, hinted, target.space.real_coordinates
+    lanes = [a.repeat(2, axis=0) for a in each] + [
+        np.tile(SIDES, size),
+        limits(target.space).ravel(),
+    ]
+    return jax.tree.map(lambda a: a.reshape(size, 2, *a.shape[1:]), jax.vmap(follow)(*lanes))
 
 
 def _follow(

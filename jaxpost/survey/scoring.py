@@ -43,9 +43,9 @@ def score(target: Target, penalty: Any) -> tuple[Peak, Array]:
         basis = scale[:, None] * invert_upper(root)
         whitened = jnp.matmul(basis.T, x, precision="highest")
         leverages = penalty * weights * variances * _times(jnp.ones(len(x)), whitened**2)
-        pull = jnp.matmul(whitened, weights * slopes + leverages * bends / 2, precision="highest")
+        pull = (whitened * (weights * slopes + leverages * bends / 2)[None]).sum(axis=1)
         # The prior curves the posterior too, by about the typical leverage.
-        pull /= 1 + jnp.dot(leverages, leverages) / len(x)
+        pull /= 1 + (leverages**2).sum() / len(x)
         length = jnp.abs(_times(pull, whitened)).max()
         moved = state.beta + product(basis, pull) * jnp.minimum(1, _LONGEST_STEP / length)
         least = jnp.where(state.steps == 0, jnp.diagonal(root).min() ** 2, state.least_pivot)

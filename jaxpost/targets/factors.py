@@ -10,11 +10,11 @@ from jax import Array
 
 from jaxpost.core.functions import call_by_name
 from jaxpost.core.space import Space
-from jaxpost.core.status import Cause
 from jaxpost.core.trees import pytree, static
 from jaxpost.families.base import Family
 from jaxpost.priors.densities import Density
 from jaxpost.priors.objective import Objective
+from jaxpost.priors.table import Table
 from jaxpost.targets.rows import Blocks
 from jaxpost.targets.separation import separate
 
@@ -27,7 +27,7 @@ class Nodes(NamedTuple):
     """(coordinates, nodes)."""
     setting: Array
     """The discrete elements: one value of each, or a last axis of nodes."""
-    design: Blocks | None
+    design: Blocks
     thorough: bool
     slack: Array
 
@@ -81,24 +81,27 @@ class OfDensity:
 
 
 @pytree
+class OfTable:
+    """An interpolated prior, without its fallback."""
+
+    table: Table
+
+    def at(self, nodes: Nodes) -> Array:
+        return nodes.each(lambda free, _: self.table.at_free(free))
+
+
+@pytree
 class OfDesign:
     """An objective prior, integrated afresh at each node for the dataset's own inputs."""
 
     template: Objective
 
     def at(self, nodes: Nodes) -> Array:
-        assert nodes.design is not None
         design = self.template.design
         rows = {name: nodes.design.rows[name] for name in design.rows}
         design = dataclasses.replace(design, rows=rows, weights=nodes.design.weights)
-        density = dataclasses.replace(self.template, design=design)
-
-        def one(theta: Array) -> Array:
-            values, error, cause = density.each_term(theta, thorough=nodes.thorough)
-            near_enough = (cause == Cause.UNSETTLED_INTEGRAL) & (error < nodes.slack)
-            return jnp.where((cause == Cause.NONE) | near_enough, values.sum(), jnp.nan)
-
-        return nodes.each_point(one)
+        density = dataclasses.replace(self.template, design=design, slack=nodes.slack)
+        return OfDensity(density).at(nodes)
 
 
 @pytree
@@ -108,5 +111,4 @@ class OfFamily:
     family: Family = static()
 
     def at(self, nodes: Nodes) -> Array:
-        assert nodes.design is not None
         return self.family.jeffreys_for_design(nodes.free, *nodes.design.flat())

@@ -7,7 +7,7 @@ whose quick integrals do not settle, get a further attempt.
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,18 +16,18 @@ import numpy as np
 from jaxpost.core.model import Model
 from jaxpost.core.space import Space
 from jaxpost.core.status import Cause, Status
-from jaxpost.families.base import Family
+from jaxpost.families.base import Family, Free
 from jaxpost.information.integrate import Route
 from jaxpost.information.probes import far_points, landmarks, near_points
 from jaxpost.models.censoring import Observed
 from jaxpost.priors.assembly import Setting, assemble
 from jaxpost.priors.bound import Prior
+from jaxpost.priors.continuation import continued
 from jaxpost.priors.densities import Density, Formula, OfLaw, Product
 from jaxpost.priors.objective import Objective
-from jaxpost.priors.table import TOLERANCE, Table
+from jaxpost.priors.table import ROUGH_TOLERANCE, TOLERANCE, Table
 from jaxpost.targets import factors
-from jaxpost.targets.factors import Factor
-from jaxpost.targets.tabulated import OfTable, of_table
+from jaxpost.targets.factors import Factor, OfTable
 
 _PROBES = 24
 _TILT = 3.0  # the log of the most by which a row's weight is changed
@@ -46,7 +46,8 @@ class Attempt(NamedTuple):
 class Plan:
     """The ways to evaluate a prior, cheapest first."""
 
-    attempts: tuple[Attempt, ...]
+    ways: tuple[Callable[[], Attempt | None], ...]
+    """Each is prepared only when it is wanted, and may then prove impossible."""
     laws: tuple[OfLaw, ...] = ()
     """Factors whose hyperparameters may differ from dataset to dataset."""
     inputs: tuple[str, ...] = ()
@@ -55,6 +56,19 @@ class Plan:
     """0 or inf, if it is known that the prior is normalised or improper."""
     cause: Cause = Cause.NONE
     """Why the prior does not exist at all."""
+
+    def attempts(self, needed: Callable[[], Any]) -> Iterator[Attempt]:
+        """The first that is possible, and more for as long as they are needed."""
+        some = False
+        for way in self.ways:
+            if (not some or needed()) and (attempt := way()) is not None:
+                some = True
+                yield attempt
+
+    @staticmethod
+    def only(attempt: Attempt, inputs: tuple[str, ...] = ()) -> "Plan":
+        """With no other way."""
+        return Plan((lambda: attempt,), inputs=inputs)
 
 
 @dataclass(frozen=True)
@@ -76,24 +90,37 @@ class Sample:
         return {name: np.frombuffer(data).reshape(shape) for name, shape, data in self.items}
 
 
-def plan(model: Model, prior: Any, sample: Sample) -> Plan:
+def plan(
+    model: Model, prior: Any, free: Free, sample: Callable[[], Sample], tolerance: float
+) -> Plan:
     """The plan for anything that `prior=` accepts."""
+    rough = tolerance >= 50 * ROUGH_TOLERANCE
     if isinstance(prior, str):
-        return _closed_form(model, prior, sample) or _named(model, prior, sample)
-    density = prior.density if isinstance(prior, Prior) else _assembled(model, prior, sample)
-    return _of_density(density, None if isinstance(prior, Prior) else sample)
+        found = _closed_form(model, prior, free) or _named(model, prior, sample(), rough)
+    elif isinstance(prior, Prior):
+        found = _of_density(prior.density, None, rough)
+    else:
+        rows = sample()
+        found = _of_density(_assembled(model, prior, rows), rows, rough)
+    if not isinstance(model, Observed):
+        return found
+
+    def thorough() -> Attempt | None:  # for the probabilities of the windows
+        first = next(found.attempts(bool))
+        return first._replace(thorough=True)
+
+    return dataclasses.replace(found, ways=(*found.ways, thorough))
 
 
-def _closed_form(model: Model, name: str, sample: Sample) -> Plan | None:
+def _closed_form(model: Model, name: str, free: Free) -> Plan | None:
     if name == "flat":
-        return Plan((Attempt(()),))
+        return Plan.only(Attempt(()))
     family = model.base if isinstance(model, Observed) else model
     if not isinstance(family, Family) or model.uncensored() != family:
         return None
-    free = family.free(sample.columns)
     censoring_matters = model != family and name != "independence"
     if not censoring_matters and (function := family.closed_prior(name, free)):
-        return Plan((Attempt((factors.OfFunction(function),)),))
+        return Plan.only(Attempt((factors.OfFunction(function),)))
     if free != tuple(family.parameters) or name == "reference":
         return None
     right_only = isinstance(model, Observed) and model.censored_on_right_only
@@ -101,63 +128,89 @@ def _closed_form(model: Model, name: str, sample: Sample) -> Plan | None:
         right_only or not censoring_matters
     ):
         inputs = tuple(model.inputs if censoring_matters else family.inputs)
-        return Plan((Attempt((factors.OfFamily(family),), cost=2),), inputs=inputs)
+        return Plan.only(Attempt((factors.OfFamily(family),), cost=2), inputs)
     return None
 
 
-def _named(model: Model, name: str, sample: Sample) -> Plan:
+def _named(model: Model, name: str, sample: Sample, rough: bool) -> Plan:
     if name == "independence":  # so that new cut-offs find the plan that was kept
         unused = model.inputs.keys() - model.uncensored().inputs.keys()
         kept = {n: c for n, c in sample.columns.items() if n not in unused}
         model, sample = model.uncensored(), Sample.of(kept, sample.shared - unused)
-    return _kept_plan(model, name, sample)
+    return _kept_plan(model, name, sample, rough)
 
 
 @functools.lru_cache(maxsize=64)
-def _kept_plan(model: Model, name: str, sample: Sample) -> Plan:
-    return _of_density(_assembled(model, name, sample), sample)
+def _kept_plan(model: Model, name: str, sample: Sample, rough: bool) -> Plan:
+    return _of_density(_assembled(model, name, sample), sample, rough)
 
 
 def _assembled(model: Model, prior: Any, sample: Sample) -> Density:
     return assemble(Setting(model, sample.columns), prior, batched=True)
 
 
-def _of_density(density: Density, sample: Sample | None) -> Plan:
+def _of_density(density: Density, sample: Sample | None, rough: bool) -> Plan:
     """Without a sample, the density was bound to inputs of its own."""
     parts = density.factors if isinstance(density, Product) else (density,)
     laws = tuple(part for part in parts if isinstance(part, OfLaw) and sample)
-    quick: list[Factor] = []
-    direct: list[Factor] = []
-    inputs: dict[str, None] = {}
-    cause, cost, integrates = Cause.NONE, 0, False
-    for part in (part for part in parts if part not in laws):
-        if isinstance(part, Formula):
-            direct += [factors.OfFunction(part.function)] if part.function else []
-            quick += direct[-1:] if part.function else []
-            continue
-        integrates = True
-        table = part.tabulated()
+    rest = [part for part in parts if part not in laws and not _is_flat(part)]
+    by_design = [part for part in rest if isinstance(part, Objective) and sample]
+    costly = [part for part in rest if not isinstance(part, Formula | OfLaw)]
+
+    def directly(part: Density) -> tuple[Factor, int]:
+        if isinstance(part, Formula) and part.function:
+            return factors.OfFunction(part.function), 0
         if isinstance(part, Objective) and sample:
-            inputs |= dict.fromkeys(part.design.rows)
-            cost += part.cost * 16 // part.design.weights.shape[1]
-            integrates = part.design.route is Route.QUADRATURE
-            direct.append(factors.OfDesign(_without_rows(part)))
-            if isinstance(table, Table) and not part.design.rows.keys() <= sample.shared:
-                table = table if _is_free_of_design(part) else part
-        else:
-            direct.append(factors.OfDensity(part))
-        if isinstance(table, Table):
-            quick.append(of_table(table))
-        else:
-            quick.append(direct[-1])
-            cause = cause or _why_undefined(part)
-    attempts = [Attempt(tuple(direct), cost)]
-    if any(isinstance(factor, OfTable) for factor in quick):
-        needs_design = any(isinstance(factor, factors.OfDesign) for factor in quick)
-        attempts.insert(0, Attempt(tuple(quick), cost * needs_design))
-    if integrates:
-        attempts.append(Attempt(tuple(direct), cost, thorough=True))
-    return Plan(tuple(attempts), laws, tuple(inputs), density.known_log_mass, cause)
+            return factors.OfDesign(
+                _without_rows(part)
+            ), part.cost * 16 // part.design.weights.shape[1]
+        return factors.OfDensity(part), 0
+
+    def attempt(found: list[tuple[Factor, int]], *, thorough: bool = False) -> Attempt:
+        return Attempt(
+            tuple(factor for factor, _ in found), sum(cost for _, cost in found), thorough
+        )
+
+    @functools.cache
+    def by_tables(*, quick: bool) -> Attempt | None:
+        tables = {part: _table(part, sample, rough=rough, quick=quick) for part in costly}
+        found = [
+            (OfTable(table), 0) if (table := tables.get(part)) else directly(part) for part in rest
+        ]
+        return attempt(found) if any(tables.values()) else None
+
+    direct = list(map(directly, rest))
+    integrates = any(
+        not isinstance(p, Objective) or p.design.route is Route.QUADRATURE for p in costly
+    )
+    ways: list[Callable[[], Attempt | None]] = [functools.partial(by_tables, quick=True)] * rough
+    ways += [functools.partial(by_tables, quick=False)] * (integrates or not rough)
+    tabulated = any(way() for way in ways)
+    ways.append(lambda: attempt(direct))
+    ways += [lambda: attempt(direct, thorough=True)] * integrates
+    cause = Cause.NONE if tabulated else max(map(_why_undefined, costly), default=Cause.NONE)
+    inputs = tuple(dict.fromkeys(name for part in by_design for name in part.design.rows))
+    return Plan(tuple(ways), laws, inputs, density.known_log_mass, cause)
+
+
+def _is_flat(density: Density) -> bool:
+    return isinstance(density, Formula) and density.function is None
+
+
+def _table(density: Density, sample: Sample | None, *, rough: bool, quick: bool) -> Table | None:
+    """With `quick`, by the quick rule alone, since the adaptive one is slow to compile."""
+    if isinstance(density, Objective):
+        density = dataclasses.replace(density, slack=np.float64(ROUGH_TOLERANCE) if quick else None)
+        if (
+            sample
+            and not density.design.rows.keys() <= sample.shared
+            and not _is_free_of_design(density)
+        ):
+            return None
+        table = density.tabulated(rough=rough)
+    else:
+        table = density if quick else density.tabulated()
+    return continued(table) if isinstance(table, Table) else None
 
 
 def _without_rows(density: Objective) -> Objective:
@@ -171,6 +224,8 @@ def _without_rows(density: Objective) -> Objective:
 def _is_free_of_design(density: Objective) -> bool:
     """Whether giving the rows other weights changes the prior by a constant only."""
     design, space = density.design, density.space
+    if design.route in (Route.SAMPLED, Route.GRID):
+        return False
     points = np.concatenate(
         [near_points(space, _PROBES), far_points(space, _PROBES, landmarks(design))]
     )
@@ -180,7 +235,7 @@ def _is_free_of_design(density: Objective) -> bool:
         tilted = dataclasses.replace(density, design=dataclasses.replace(design, weights=weights))
         gaps = tilted.at_points(points)[0] - plain
         gaps = gaps[np.isfinite(gaps)]
-        if len(gaps) < _PROBES // 2 or np.ptp(gaps) > 10 * TOLERANCE:
+        if len(gaps) < _PROBES // 2 or np.ptp(gaps) > 10 * (density.slack or TOLERANCE):
             return False
     return True
 

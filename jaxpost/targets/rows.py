@@ -1,6 +1,6 @@
 """Ragged rows as padded blocks, and what the search and the theorems need to know of outcomes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +13,7 @@ from jaxpost_kernels.lanes import any_lane
 
 SIZE_CLASSES = 64 * 16 ** np.arange(6)
 """Datasets up to each of these sizes share their compiled code."""
+_NARROW = 3
 _BLOCK_LENGTHS = (8, 64, 512)
 
 
@@ -61,10 +62,21 @@ class Ragged(NamedTuple):
         """The dataset of each row."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether so few values vary in a row that repeats are likely to repay `distinct`."""
+        return sum(c[:1].size for c in self.columns.values() if c.strides[0]) <= _NARROW
+
+    def only(self, names: Iterable[str]) -> "Ragged":
+        """With these columns alone."""
+        return self._replace(columns={name: self.columns[name] for name in names})
+
     def keep(self, mask: np.ndarray) -> "Ragged":
         """The rows under the mask."""
         sizes = np.bincount(self.owners[mask], minlength=len(self.sizes))
-        return Ragged(take(dict(self.columns), mask), self.weights[mask], sizes)
+        index = np.flatnonzero(mask)
+        columns = {name: _gathered(column, index) for name, column in self.columns.items()}
+        return Ragged(columns, self.weights[index], sizes)
 
     def beside(self, other: "Ragged") -> "Ragged":
         """Each dataset's rows from both."""
@@ -76,6 +88,10 @@ class Ragged(NamedTuple):
         """Equal rows of a dataset as one, with the sum of their weights."""
         if not len(self.weights):
             return self
+        if not any(column.strides[0] for column in self.columns.values()):
+            filled = self.sizes > 0
+            totals = np.bincount(self.owners, self.weights)[np.flatnonzero(filled)]
+            return Ragged(take(dict(self.columns), slice(len(totals))), totals, 1 * filled)
         keys = [key for c in self.columns.values() for key in c.reshape(len(c), -1).T]
         keys = [key for key in keys if (key != key[0]).any()] + [self.owners]
         order = np.lexsort(keys)
@@ -106,6 +122,6 @@ class Ragged(NamedTuple):
 
 
 def _gathered(column: np.ndarray, index: np.ndarray) -> np.ndarray:
-    if column.strides[0]:
+    if column.strides[0] or not len(column):
         return column.take(index, axis=0)
     return np.broadcast_to(column[0], index.shape + column.shape[1:])

@@ -28,7 +28,7 @@ from jaxpost.targets.target import WINDOW, Frame, Target
 
 _PIECE_VALUES, _PIECE_DATASETS = 2**22, 2**15
 _SAMPLE_ROWS, _MOST_SHARED_ROWS = 48, 2000
-_DISTINCT_UP_TO_WIDTH = 3
+_HURRIED_WORK = 2**22  # below this, compiling takes far longer than running
 _INTEGRAL_COST = 64
 
 
@@ -50,27 +50,65 @@ class Targets(NamedTuple):
         return Targets(self.frame, dataclasses.replace(self.each, **changes))
 
     def map(
-        self, function: Callable[..., Tree], *each: Tree, nodes: int, shared: Tree = ()
+        self,
+        function: Callable[..., Tree],
+        *each: Tree,
+        nodes: int,
+        turns: int = 1,
+        shared: Tree = (),
     ) -> Tree:
-        """`function(target, *one_of_each, *shared)`, which holds so many nodes at once."""
-        common = self.frame, Static(function), shared
-        cost = max(nodes * self.frame.row_cost / 8, self.each.seen.weights[0].size / 8)
-        return map_datasets(_apply, self.each, *each, shared=common, cost=cost)
+        """`function(target, *one_of_each, *shared)`, which holds so many nodes, so many times."""
+        cost = max(
+            nodes * self.frame.row_cost / (8 if turns > 1 else 24),
+            self.each.seen.weights[0].size / 8,
+        )
+        rows = self.each.seen.weights[0].size + self.frame.row_cost
+        hurried = len(self) * nodes * rows * turns < _HURRIED_WORK
+        return map_datasets(
+            _on_target(function),
+            self.each,
+            *each,
+            shared=(self.frame, shared),
+            cost=cost,
+            hurried=hurried,
+        )
 
 
-def _apply(common: tuple[Frame, Static, Tree], target: Target, *each: Tree) -> Tree:
-    frame, function, shared = common
-    return function.value(dataclasses.replace(target, frame=frame).reduced(), *each, *shared)
+@functools.cache
+def _on_target(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    def apply(common: tuple[Frame, Tree], target: Target, *each: Tree) -> Tree:
+        return function(dataclasses.replace(target, frame=common[0]).reduced(), *each, *common[1])
+
+    apply.__name__ = getattr(function, "__name__", "rule")  # for profiles
+    return apply
 
 
-class Piece(NamedTuple):
+@dataclass(frozen=True)
+class Piece:
     """The targets of some datasets, and what the host knows of them."""
 
     targets: Targets
-    outline: Outline
-    facts: Facts | None
-    """None where no theorem could apply."""
     causes: np.ndarray
+    rows: Ragged
+    seen: Ragged
+    hidden: Ragged | None
+    """The censored rows, if the model has any."""
+    plain: bool
+    """Whether outcomes are censored on the right at most, as theorems assume."""
+
+    @functools.cached_property
+    def outline(self) -> Outline:
+        """Of all outcomes."""
+        return _outline(self.rows)
+
+    @property
+    def facts(self) -> Facts:
+        """For a theorem."""
+        censored, last = np.zeros(len(self.causes)), np.full(len(self.causes), -np.inf)
+        if self.hidden is None:
+            return Facts(self.outline, censored, last, self.targets.each.seen.rows)
+        np.maximum.at(last, self.hidden.owners, self.hidden.columns[OUTCOME])
+        return Facts(_outline(self.seen), self.hidden.sizes, last, self.targets.each.seen.rows)
 
 
 @dataclass(frozen=True)
@@ -185,62 +223,42 @@ class Source:
 
     def piece(self, positions: np.ndarray, attempt: Attempt) -> Piece:
         """The targets of posteriors that are in one class of size."""
-        model, rows = self.rows.model, self.rows.of(self.owners[positions])
-        count, capacity = len(positions), self._capacity(positions)
-        filler = {n: np.ones((1, *c.shape[1:])) for n, c in rows.columns.items()}
-        outline = _outline(rows)
-        causes = np.zeros(count, np.int8)
-        design = None
-        if self.plan.inputs:
-            for name in (
-                n for n in self.plan.inputs if n in model.inputs and model.inputs[n].may_be_missing
-            ):
-                causes[rows.owners[np.isnan(rows.columns[name])]] = Cause.NO_CUT_OFF
-        if attempt.cost:
-            inputs = _compact(rows._replace(columns={n: rows.columns[n] for n in self.plan.inputs}))
-            design = inputs.blocks(filler, least=1)
-
-        needed = [
-            OUTCOME,
-            *(n for n in rows.columns if n in self.family.inputs or n in model.parameters),
-        ]
-        seen, windows = rows._replace(columns={n: rows.columns[n] for n in needed}), None
-        censored, last = np.zeros(count), np.full(count, -np.inf)
+        model, family, rows = self.rows.model, self.family, self.rows.of(self.owners[positions])
+        filler = {name: np.ones((1, *column.shape[1:])) for name, column in rows.columns.items()}
+        seen = rows.only(n for n in rows.columns if n not in model.inputs or n in family.inputs)
+        hidden = windows = design = None
         if isinstance(model, Observed):
             found = _windows(model, rows)
-            hidden = seen.keep(~found.seen)
-            censored = hidden.sizes
-            np.maximum.at(last, hidden.owners, hidden.columns[OUTCOME])
             windows = _window_blocks(seen, found, filler)
-            seen = seen.keep(found.seen)
-        applies = isinstance(self.family, Family) and (
-            model == self.family or model.censored_on_right_only
-        )  # type: ignore[attr-defined]
-        seen_outline = outline if windows is None else _outline(seen)
+            seen, hidden = seen.keep(found.seen), seen.keep(~found.seen)
         discrete, positive = self._kind_of_outcome
-        compact = _compact(seen) if discrete else seen
-        blocks = compact.blocks(filler, least=8 if compact is not seen else capacity)
-        cost = blocks.weights.shape[-1] + (design.weights[0].size * attempt.cost if design else 0)
-        cost += _INTEGRAL_COST * (windows is not None and not isinstance(self.family, Family))
-        checked = self.family.checks_support(rows.columns)
+        if discrete and seen.is_narrow:
+            blocks = seen.distinct().blocks(filler, least=8)
+        else:
+            blocks = seen.blocks(filler, least=self._capacity(positions))
+
+        cost = blocks.weights.shape[-1]
+        cost += _INTEGRAL_COST * (windows is not None and not isinstance(family, Family))
+        if attempt.cost:
+            inputs = rows.only(self.plan.inputs)
+            if inputs.is_narrow or windows is not None:
+                design = inputs.distinct().blocks(filler, least=1)
+            cost += (design or blocks).weights[0].size * attempt.cost
+        checked, slack = family.checks_support(rows.columns), np.float64(self.tolerance / 10)
         frame = Frame(
-            self.family,
-            self.space,
-            positive,
-            checked,
-            cost,
-            attempt.thorough,
-            attempt.factors,
-            np.float64(self.tolerance / 10),
+            family, self.space, positive, checked, cost, attempt.thorough, attempt.factors, slack
         )
+
+        count = len(positions)
         laws = tuple(OfDensity(take(law, positions)) for law in self.plan.laws)
-        setting, power = (
-            np.zeros((count, len(self.space.discrete.basis))),
-            np.full(count, self.power),
-        )
-        each = Target(None, blocks, windows, design, laws, setting, power)  # type: ignore[arg-type]
-        facts = Facts(seen_outline, censored, last, blocks.rows) if applies else None
-        return Piece(Targets(frame, each), outline, facts, causes)
+        setting = np.zeros((count, len(self.space.discrete.basis)))
+        each = Target(None, blocks, windows, design, laws, setting, np.full(count, self.power))  # type: ignore[arg-type]
+        causes = np.zeros(count, np.int8)
+        for name in self.plan.inputs:
+            if name in model.inputs and model.inputs[name].may_be_missing:
+                causes[rows.owners[np.isnan(rows.columns[name])]] = Cause.NO_CUT_OFF
+        plain = not isinstance(model, Observed) or model.censored_on_right_only
+        return Piece(Targets(frame, each), causes, rows, seen, hidden, plain)
 
     def _capacity(self, positions: np.ndarray) -> int:
         """Room for the largest dataset of their class, so that all of it shares compiled code."""
@@ -284,13 +302,6 @@ def _outline(rows: Ragged) -> Outline:
         return Outline.of(np.full((len(rows.sizes), 1), np.nan))
     y, (index, real) = rows.columns[OUTCOME], rows.padded(int(rows.sizes.max()))
     return Outline.of(np.where(real, y.reshape(len(y), -1)[:, 0].take(index), np.nan))
-
-
-def _compact(rows: Ragged) -> Ragged:
-    """Repeated rows as one, where repeats are likely enough to repay the sort."""
-    varying = [c for c in rows.columns.values() if c.strides[0]]
-    narrow = sum(math.prod(c.shape[1:]) for c in varying) <= _DISTINCT_UP_TO_WIDTH
-    return rows.distinct() if narrow else rows
 
 
 def _windows(model: Observed, rows: Ragged) -> Windows:

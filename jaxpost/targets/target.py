@@ -80,7 +80,7 @@ class Target:
     windows: Blocks | None
     """Ranges of outcomes: censored ones with their counts, and truncation with negative weights."""
     design: Blocks | None
-    """The inputs on which the prior depends."""
+    """The inputs on which the prior depends, unless `seen` serves."""
     own_factors: tuple[Factor, ...]
     setting: Any
     """The elements of the discrete parameters."""
@@ -143,7 +143,9 @@ class Target:
         """In the declared parameters."""
         frame = self.frame
         setting = self.setting if settings is None else settings
-        nodes = Nodes(frame.space, free, setting, self.design, frame.thorough, frame.slack)
+        nodes = Nodes(
+            frame.space, free, setting, self.design or self.seen, frame.thorough, frame.slack
+        )
         return sum(factor.at(nodes) for factor in (*frame.factors, *self.own_factors))  # type: ignore[return-value]
 
     def log_likelihood(self, free: Array, settings: Array | None = None) -> Array:
@@ -171,6 +173,7 @@ class Target:
         # A truncation to a range of no probability leaves 0 / 0.
         return jnp.where(bracketed > -VANISHING / 2, jnp.nan, total + bracketed)
 
+    @jax.jit  # so that each use of it is traced and batched once
     def _heights(self, free: Array, settings: Array | None) -> Array:
         prior = self.log_prior(free, settings) + self.log_jacobians(free)
         likelihood = jnp.where(

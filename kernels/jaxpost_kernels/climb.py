@@ -111,7 +111,9 @@ def climb(
         step, gain = product(before.basis, product(newton, pull)), (pull * pull).sum() / 2
         change = scale * jnp.diagonal(unmix)
         cornered = leash < 1.5
-        steady = ((change < 2) & (change > 0.5)).all()
+        # A short leash holds any basis still, so its length must be near the mark too.
+        fair = ((bend < 16) & (bend > 1 / 16)) | rough | ((bend < 1) & (state.grew < 0))
+        steady = ((change < 2) & (change > 0.5) & fair).all()
         settled = steady & (
             (gain < enough(before.height)) | (cornered.any() & (found.max() <= before.height))
         )

@@ -19,6 +19,11 @@ def product(left: Array, right: Array) -> Array:
     return sum((columns[:, k] * right[k] for k in range(1, len(right))), columns[:, 0] * right[0])
 
 
+def dot(left: Array, right: Array) -> Array:
+    """Of two vectors. Under `vmap`, a sum over a short axis is many times slower than its terms."""
+    return product(left[None], right)[0]
+
+
 def invert_upper(upper: Array) -> Array:
     """The inverse of an upper triangular matrix, by back substitution."""
     size = len(upper)
@@ -83,11 +88,6 @@ def upper_root(factor: Array) -> Array:
         return rest - column[:, None] * unit[None], column
 
     return _over_rows(project_out, factor, index[::-1])[::-1].T
-
-
-def solve_upper(upper: Array, right: Array) -> Array:
-    """upper⁻¹ right."""
-    return product(invert_upper(upper), right)
 
 
 def _over_rows(

@@ -52,6 +52,8 @@ class Rule(ABC):
 
     method: ClassVar[str]
     needs_ridges: ClassVar[bool] = False
+    turns: ClassVar[int] = 1
+    """About how many times it goes through its nodes."""
     least_area: ClassVar[float] = 1e-3
     """Quantiles with less than this in a tail are not covered by the error estimate."""
 

@@ -53,6 +53,7 @@ class Importance(Rule):
     heavy: bool
 
     method = "importance"
+    turns = 8
 
     def nodes(self, size: int) -> int:
         return _POINTS

@@ -39,6 +39,7 @@ class Hamiltonian(Rule):
     """It makes no use of tables."""
 
     method = "mcmc"
+    turns = 100
 
     def nodes(self, size: int) -> int:
         return _CHAINS * _RUN * 8

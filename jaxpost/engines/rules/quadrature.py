@@ -19,13 +19,11 @@ from scipy.special import ndtr
 
 from jaxpost.core.trees import Tree, pytree, static, take
 from jaxpost.engines.rules.base import (
-    SUMMARY_LEVELS,
     Estimate,
     Rule,
     Survey,
     in_units,
     summary_of,
-    values_at,
 )
 from jaxpost.survey.existence import unbounded
 from jaxpost.survey.ridges import SIDES, Ridges, extent, joined, limits, slices_at
@@ -33,8 +31,6 @@ from jaxpost.targets.target import Target
 from jaxpost_kernels.curves import Axis, Cumulative, Curve, roots_of
 from jaxpost_kernels.streams import Source
 
-_SHIFT = 0.005  # of a tail area, to see how fast a quantile moves with it
-_LEVELS = np.append(SUMMARY_LEVELS, [SUMMARY_LEVELS[0] - _SHIFT, SUMMARY_LEVELS[2] + _SHIFT])
 _WIDEST_SCORE = 6.0
 
 
@@ -81,23 +77,20 @@ class Grid(Rule):
         curves, shares = Curve.of(slices.axis, jnp.log(lines)), lines / totals
         log_masses = top[:, 0, 0] + jnp.log(totals[:, 0])
 
-        summary = summary_of(space, curves, survey.lacking, _LEVELS)
-        halved = summary_of(space, jax.vmap(Curve.halved)(curves), survey.lacking)
-        # The trapezoid rule's error squares as its step halves.
-        doubts = jnp.where(lines > 0, rough**2 / lines + 3 * rim, 0.0) / totals + _beyond_the_ends(
-            shares
-        )
-        influence = _influence(
-            values_at(space, jax.vmap(lambda c: c.nodes)(curves)), summary, survey.lacking
-        )
-        undefined = self._beside(unknown, masses / totals[..., None], size) * self.outer / 4
-        error = in_units(summary[:, :5] - halved, summary) + undefined
-        error += jnp.where(doubts > 0, doubts * influence, 0.0).sum(axis=1).max()
+        summary = summary_of(space, curves, survey.lacking)
+        # A cruder answer: with every other slice, each off by its own error, and with the mass
+        # that lies beyond the ends. The trapezoid rule's error squares as its step halves.
+        crude = (lines + jnp.where(lines > 0, rough / lines, 0.0) / 2 + 3 * rim) / totals
+        crude = Curve.of(slices.axis, jnp.log(jnp.abs(crude + _beyond_the_ends(shares))[:, ::2]))
+        weights = masses / totals[..., None]
+        undefined = self._beside(unknown, weights, size) * self.outer / 4
+        error = in_units(summary - summary_of(space, crude, survey.lacking), summary) + undefined
         if size > 1:
-            error += jnp.ptp(log_masses) + _disagreement(
-                slices.free, masses / totals[..., None], survey
+            nodes = jax.vmap(lambda curve: curve.nodes)(curves)
+            error += jnp.maximum(
+                jnp.ptp(log_masses), _disagreement(slices.free, weights, nodes, shares)
             )
-        return Estimate(curves, summary[:, :5], log_masses.mean(), error, undefined)
+        return Estimate(curves, summary, log_masses.mean(), error, undefined)
 
     def for_draws(self, count: int) -> tuple[Rule, int]:
         """Draws interpolate linearly between slices, so they need more of them."""
@@ -155,7 +148,9 @@ class Grid(Rule):
         index = np.indices((self.inner,) * (size - 1)).reshape(size - 1, -1)
         scores = np.asarray(line)[index]
         log_cells = np.log(np.asarray(line_slopes) / (self.inner - 1))[index].sum(axis=0)
-        centres, bases = slices_at(ridges, own - peak.point[k])
+        # The barrier keeps XLA from working these out again for every inner node.
+        found = own, *slices_at(ridges, own - peak.point[k])
+        own, centres, bases = jax.lax.optimization_barrier(found)
         rest = centres[..., None] + sum(
             bases[:, j, :, None] * scores[j][None, None] for j in range(size - 1)
         )
@@ -165,12 +160,12 @@ class Grid(Rule):
         return _Slices(axis, centres, bases, free, heights + log_steps)
 
     def _inner_sums(self, masses: Array, size: int) -> tuple[Array, Array, Array]:
-        """By slice: the sum, its change when every other node is left out, and its outermost terms."""
+        """By slice: the sum, the signed square of its change without every other node, and its outermost terms."""
         index = np.indices((self.inner,) * (size - 1)).reshape(size - 1, masses.shape[-1])
         rim = ((index == 0) | (index == self.inner - 1)).any(axis=0)
         rules = np.vstack([np.ones_like(rim), rim, (-1.0) ** index])
         sums = jnp.matmul(masses, rules.T, precision="highest")
-        return sums[..., 0], jnp.abs(sums[..., 2:]).sum(axis=-1), sums[..., 1]
+        return sums[..., 0], (sums[..., 2:] * jnp.abs(sums[..., 2:])).sum(axis=-1), sums[..., 1]
 
     def _beside(self, unknown: Array, weights: Array, size: int) -> Array:
         """The weight of the nodes that are next to an unknown one."""
@@ -223,7 +218,7 @@ LADDERS = {
         Grid(57, 33, 25, 1.5, 20),
         Grid(161, 97, 300, 1.0, 27),
         Grid(449, 321, 1e4, 1.0, 33),
-        Grid(1025, 1025, 1e5, 1.0, 35),
+        Grid(2049, 769, 1e5, 1.0, 35),
     ),
     3: (
         Grid(25, 13, 7, 2.5, 14),
@@ -243,30 +238,14 @@ def _beyond_the_ends(shares: Array) -> Array:
     return jnp.matmul(beyond, np.eye(shares.shape[1])[[0, -1]], precision="highest")
 
 
-def _influence(values: Array, summary: Array, lacking: Array) -> Array:
-    """By node: how many units an error in its mass moves the summary."""
-    moves = jnp.abs(summary[:, [5, 6]] - summary[:, [2, 4]]) / _SHIFT
-    steepest = jax.vmap(in_units)(moves[:, None], summary[:, None])
-    has_mean, has_sd = ~lacking[..., 0].any(axis=1), ~lacking.any(axis=(1, 2))
-    z = jax.vmap(jax.vmap(in_units), (1, None), 1)(
-        (values - summary[:, :1])[..., None, None], summary[:, None]
-    )
-    outside = (values < summary[:, 2:3]) | (values > summary[:, 4:5])
-    return (
-        1
-        + jnp.where(has_sd[:, None], z * z / 2, jnp.where(has_mean[:, None], z, 0.0))
-        + outside * steepest[:, None]
-    )
-
-
-def _disagreement(free: Array, weights: Array, survey: Survey) -> Array:
-    """Between the grids, on bounded functions that are like the first two moments near the peak."""
-    size = len(weights)
-    z = (free.reshape(size, size, -1) - survey.peak.point[None, :, None]) / survey.peak.sds[
-        None, :, None
-    ]
+def _disagreement(free: Array, weights: Array, nodes: Array, shares: Array) -> Array:
+    """Between the grids, on bounded functions that are like the first two moments near the middle."""
+    size, modal = len(weights), jnp.take_along_axis(nodes, shares.argmax(axis=1)[:, None], axis=1)
+    # Much like the sd of a normal, and finite whatever the tails.
+    distances = jnp.abs(nodes - modal) + jnp.diff(nodes).min(axis=1, keepdims=True) / 4
+    spread = 1.5 * jnp.exp((shares * jnp.log(distances)).sum(axis=1, keepdims=True))
+    z = (free.reshape(size, size, -1) - modal[None]) * (1 / spread)[None]
     bounded = z / (1 + z * z / 25)
     both = jnp.concatenate([bounded, bounded * bounded / 2], axis=1)
-    return jnp.ptp(
-        jnp.einsum("gkn,gn->gk", both, weights.reshape(size, -1), precision="highest"), axis=0
-    ).max()
+    means = jnp.einsum("gkn,gn->gk", both, weights.reshape(size, -1), precision="highest")
+    return jnp.ptp(means, axis=0).max()

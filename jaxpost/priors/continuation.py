@@ -1,0 +1,105 @@
+"""Continuing an interpolated prior beyond where it can be integrated. On the host.
+
+Far from the origin the outcomes overflow, or the score is lost to rounding, and yet the tails of a
+posterior lead there. An objective prior tends to a power law, which is a straight line in the
+table's coordinates. So where a table has become straight by its edge it is continued, unless a
+direct value that can be had further out contradicts that.
+"""
+
+import dataclasses
+import itertools
+
+import numpy as np
+from numpy.polynomial import polynomial
+
+from jaxpost.batch.chunks import map_datasets
+from jaxpost.priors.densities import Formula
+from jaxpost.priors.table import Table, constrained
+
+_BEND_PER_TOLERANCE, _SLOPE_ERROR = 100.0, 0.03
+_FURTHER = np.array([1, 2, 4, 8, 16, 40.0])  # in pieces
+_LEAST_STRAIGHT_PIECES = 6
+
+
+def continued(table: Table) -> Table:
+    """A table for `at_free` alone: it has no fallback, and its outermost pieces have no end."""
+    size, (order, pieces, width) = len(table.curved), table.layout
+    bare = dataclasses.replace(table, direct=Formula(table.space))
+    if not size:
+        return bare
+    own = np.reshape(table.coefficients, (order,) * size + (pieces,) * size)
+    own = np.pad(own, [(0, 0)] * size + [(1, 1)] * size, constant_values=np.nan)
+
+    def with_pieces(coefficients: np.ndarray) -> Table:
+        flat = coefficients.reshape(*own.shape[:size], -1)
+        return dataclasses.replace(bare, coefficients=flat, open_ended=True)
+
+    kept, worst = own, 0.0
+    for axis, side in itertools.product(range(size), (-1, 1)):
+        filled = kept.copy()
+        along = np.moveaxis(filled, (axis, size + axis), (0, 1))
+        _continue(along, side, _BEND_PER_TOLERANCE * table.tolerance * width**2 / 4)
+        before, after = (np.isfinite(each[(0,) * size]) for each in (kept, filled))
+        gaps, distances = _gaps(
+            table, with_pieces(filled), np.argwhere(before), np.argwhere(after & ~before)
+        )
+        kept = kept if (gaps > _SLOPE_ERROR * distances).any() else filled
+        worst = gaps.max(initial=worst)
+    long = size == 1 and np.isfinite(own[0]).sum() >= _LEAST_STRAIGHT_PIECES
+    line = _as_line(bare, own) if long and worst < 10 * table.tolerance else None
+    return line or with_pieces(kept)
+
+
+def _gaps(
+    table: Table, wider: Table, old: np.ndarray, new: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """How far the new pieces are from the direct density, where that is known, and from the old."""
+    if not len(new):
+        return np.zeros(0), np.zeros(0)
+    _, pieces, width = table.layout
+    outward = (new == pieces + 1) * 1.0 - (new == 0)
+    places = np.unique(np.concatenate([new + far * outward for far in (0, *_FURTHER)]), axis=0)
+    free = np.zeros((len(places), table.space.size))
+    free[:, table.curved] = (places - 0.5 - pieces / 2) * width
+    free = np.where(table.space.real_coordinates, np.sinh(free), free)
+    guessed = map_datasets(Table.at_free, free, shared=wider, hurried=True)
+    gaps = abs(guessed - table.direct.at_points(constrained(table.space, free)[0])[0])
+    distances = abs(places[:, None] - old).sum(axis=2).min(axis=1) * width
+    return np.where(np.isfinite(gaps), gaps, 0.0), distances
+
+
+def _continue(pieces: np.ndarray, side: int, most_bend: float) -> None:
+    """Fill, in place, each run of missing pieces that reaches one end of the second axis.
+
+    The first axis holds the powers along it. Any others hold another coordinate's powers and pieces.
+    """
+    ordered = pieces[:, ::side]
+    for line in np.ndindex(pieces.shape[3:]):
+        run = ordered[(..., *line)]
+        present = np.flatnonzero(np.isfinite(run[0].reshape(run.shape[1], -1)[:, 0]))
+        if not len(present):
+            continue
+        last = run[:, present[-1]]
+        value, slope = (polynomial.polyval(side, polynomial.polyder(last, k)) for k in (0, 1))
+        change = slope - polynomial.polyval(-side, polynomial.polyder(last))
+        # A slope that depends on the other coordinate would be wrong without bound.
+        if max(abs(change).sum() / 2, abs(np.ravel(slope)[1:]).sum()) > most_bend:
+            continue
+        slope = slope * (np.arange(np.size(slope)) == 0).reshape(np.shape(slope))
+        for steps, cell in enumerate(range(present[-1] + 1, run.shape[1])):
+            run[:, cell] = 0
+            run[0, cell], run[1, cell] = value + side * (2 * steps + 1) * slope, slope
+
+
+def _as_line(table: Table, pieces: np.ndarray) -> Table | None:
+    """The table without its curved coordinate, if it is one straight line after all."""
+    (_, count, width), cells = table.layout, np.flatnonzero(np.isfinite(pieces[0]))
+    local = np.linspace(-1, 1, 5)
+    places = (cells[:, None] - 0.5 - count / 2 + local / 2).ravel() * width
+    values = polynomial.polyval(local, pieces[:, cells]).ravel()
+    slope = np.round(12 * np.polyfit(places, values, 1)[0]) / 12
+    offsets = values - slope * places
+    if np.ptp(offsets) > table.tolerance or (slope and table.space.real_coordinates[table.curved]):
+        return None
+    slopes = table.slopes + slope * (np.arange(table.space.size) == table.curved[0])
+    return Table(table.direct, slopes, np.median(offsets)[None], ())
