@@ -157,6 +157,11 @@ class Cause(IntEnum):
         "a tail is barely falling, or could not be followed far enough to tell",
         "Use a proper prior, and compute the log-density in logs throughout.",
     )
+    SOARING_PRIOR = (
+        "UNDETERMINED",
+        "the prior grows faster than any power where it can no longer be computed",
+        "Bound that parameter, or use a proper prior on it.",
+    )
     LOST = (
         "UNDETERMINED",
         "the search found no peak",

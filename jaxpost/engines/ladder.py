@@ -82,7 +82,7 @@ def integrate(
     """
     size = targets.frame.space.size
     for rule, following in zip(rules, [*rules[1:], None], strict=True):
-        members, survey = found.members(targets, with_ridges=rule.needs_ridges)
+        members, survey = found.members(targets, rule.detail)
         shared = rule.tables(size), np.float64(tolerance)
         flat = members.map(
             Call(rule, "estimate"),

@@ -24,6 +24,7 @@ from jaxpost.engines.settings import Discrete
 from jaxpost.engines.solution import SEE_PROBLEMS, ByName, FarPoints, Solution, improper_prior
 from jaxpost.survey import components, existence, peaks, ridges
 from jaxpost.survey.components import Components
+from jaxpost.survey.ridges import Detail
 from jaxpost.targets.planning import Attempt
 from jaxpost.targets.source import Source, Targets
 from jaxpost.targets.target import Target
@@ -162,7 +163,7 @@ class NumericalSolution(Solution):
             if self._exact_modes:
                 found[group.positions] = group.peaks.point[:, 0]
                 continue
-            members, (start, _, _) = group.members(self._targets(group, attempt), with_ridges=False)
+            members, (start, _, _) = group.members(self._targets(group, attempt), Detail.NONE)
             point, _, height = peaks.modes(members.replace(peaks=None), start)
             height = np.where(group.alive, height.reshape(group.alive.shape), -np.inf)
             best = np.nan_to_num(height, nan=-np.inf).argmax(axis=1)
@@ -191,7 +192,9 @@ class NumericalSolution(Solution):
             if positions[0] in group.positions:
                 order = np.argsort(group.positions)
                 group = group.take(order[np.searchsorted(group.positions, positions, sorter=order)])
-                members, survey = group.members(self._targets(group, attempt), with_ridges=True)
+                members, survey = group.members(
+                    self._source.piece(group.positions, attempt).for_survey, Detail.SPARSE
+                )
                 nodes = 200 * self._space.size**2
                 points, paths = members.map(_far_points, Survey(*survey), nodes=nodes)
                 count, parts = group.alive.shape
@@ -333,9 +336,7 @@ class NumericalSolution(Solution):
             for start in range(0, len(result.error), length):
                 part = slice(start, start + length)
                 group = result.components.take(part)
-                members, survey = group.members(
-                    self._targets(group, attempt), with_ridges=rule.needs_ridges
-                )
+                members, survey = group.members(self._targets(group, attempt), rule.detail)
                 found = members.map(
                     Call(rule, "draws", (count,)),
                     Survey(*survey),

@@ -75,14 +75,9 @@ def _diverges(_: None, outward: Array, paths: Paths) -> Array:
             values, jnp.maximum(finite[:, None] - np.array([[2, 1]]), 0), axis=-1
         )
         growing = (last[:, 0] > 0) & (last[:, 1] > 1.2 * last[:, 0])
-        verdicts = judge(
-            paths._replace(heights=paths.heights + order * jnp.log(values), trusted=finite)
-        )
-        return (
-            growing
-            & (verdicts == Tail.ENDLESS)
-            & (judge(paths._replace(trusted=finite)) == Tail.FALLS)
-        ).any()
+        lifts = jnp.stack([jnp.zeros_like(values), order * jnp.log(values)])
+        plain, lifted = jax.vmap(judge, (None, 0))(paths._replace(trusted=finite), lifts)
+        return (growing & (lifted == Tail.ENDLESS) & (plain == Tail.FALLS)).any()
 
     return jax.vmap(jax.vmap(one, (None, 0)), (0, None))(outward, _ORDERS)
 

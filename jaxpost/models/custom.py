@@ -32,10 +32,11 @@ class CustomModel(Model):
         parameters: Mapping[str, Domain],
         support: Domain | Function | None,
         sample: Function | None,
+        log_survival: Function | None,
     ) -> None:
         functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
         self._function, self._parameters = function, dict(parameters)
-        self._support, self._sample = support, sample
+        self._support, self._sample, self._log_survival = support, sample, log_survival
         arguments = list(inspect.signature(function).parameters.values())[self._outcome_arguments :]
         names = [argument.name for argument in arguments]
         for name in parameters:
@@ -54,8 +55,8 @@ class CustomModel(Model):
             for a in inspect.signature(support).parameters.values():
                 if a.name not in names and a.default is a.empty and a.kind is not a.VAR_KEYWORD:
                     self._inputs[a.name] = Input(None)
-        if sample is not None:
-            check_arguments(sample, [*parameters, *self._inputs], skip=1)
+        for helper in filter(None, (sample, log_survival)):
+            check_arguments(helper, [*parameters, *self._inputs], skip=1)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """The function that was decorated."""
@@ -112,6 +113,12 @@ class CustomModel(Model):
                 f"{result.shape}. Sum over the elements of a vector outcome."
             )
         return result
+
+    def log_tails(self, y: Array, values: Values) -> tuple[Array, Array] | None:
+        if self._log_survival is None:
+            return None
+        above = call_by_name(self._log_survival, self._with_defaults(values), y)
+        return jnp.log(-jnp.expm1(above)), above
 
     def outcome_faults(self, y: np.ndarray, known: Values) -> Iterator[tuple[np.ndarray, Cause]]:
         if not self.checks_support(known):
@@ -173,13 +180,16 @@ def model(
     *,
     support: Domain | Function | None = None,
     sample: Function | None = None,
+    log_survival: Function | None = None,
     **parameters: Domain,
 ) -> Callable[[Function], CustomModel]:
     """Make a model from the log-density of one observation, with all of its constants.
 
     Args:
         support: The outcome's domain, or a function of parameters and inputs that returns it.
-        sample: `sample(key, ...)` draws one outcome. Only vector outcomes make use of it.
+        sample: `sample(key, ...)` draws one outcome. Only vector outcomes need it.
+        log_survival: `log_survival(y, ...)` is log P(Y > y), for a continuous outcome. It spares
+            a censored or truncated fit an integral at every node.
         **parameters: Each parameter's domain. Any other argument is a known input.
 
     The function may instead leave the outcome out, and return a NumPyro or Distrax distribution.
@@ -205,6 +215,6 @@ def model(
         if support is None and first == OUTCOME:
             raise ValueError("Say where the outcome lives, as in jp.model(support=jp.real, ...).")
         kind = DistributionModel if support is None or first in parameters else CustomModel
-        return kind(function, parameters, support, sample)
+        return kind(function, parameters, support, sample, log_survival)
 
     return decorate

@@ -16,13 +16,17 @@ from jaxpost.batch.chunks import map_datasets
 from jaxpost.priors.densities import Formula
 from jaxpost.priors.table import Table, constrained
 
-_BEND_PER_TOLERANCE, _SLOPE_ERROR = 100.0, 0.03
+_BEND_PER_TOLERANCE, _BOLD_BEND = 100.0, 0.3
 _FURTHER = np.array([1, 2, 4, 8, 16, 40.0])  # in pieces
 _LEAST_STRAIGHT_PIECES = 6
+_SOARING = 1.5
 
 
-def continued(table: Table) -> Table:
-    """A table for `at_free` alone: it has no fallback, and its outermost pieces have no end."""
+def continued(table: Table, *, bold: bool) -> Table:
+    """A table for `at_free` alone: it has no fallback, and its outermost pieces have no end.
+
+    A `bold` one goes on where the slope has not quite settled, which is enough to judge a tail.
+    """
     size, (order, pieces, width) = len(table.curved), table.layout
     bare = dataclasses.replace(table, direct=Formula(table.space))
     if not size:
@@ -34,20 +38,35 @@ def continued(table: Table) -> Table:
         flat = coefficients.reshape(*own.shape[:size], -1)
         return dataclasses.replace(bare, coefficients=flat, open_ended=True)
 
+    bend = _BOLD_BEND if bold else _BEND_PER_TOLERANCE * table.tolerance
     kept, worst = own, 0.0
     for axis, side in itertools.product(range(size), (-1, 1)):
         filled = kept.copy()
         along = np.moveaxis(filled, (axis, size + axis), (0, 1))
-        _continue(along, side, _BEND_PER_TOLERANCE * table.tolerance * width**2 / 4)
+        _continue(along, side, bend * width**2 / 4)
         before, after = (np.isfinite(each[(0,) * size]) for each in (kept, filled))
         gaps, distances = _gaps(
             table, with_pieces(filled), np.argwhere(before), np.argwhere(after & ~before)
         )
-        kept = kept if (gaps > _SLOPE_ERROR * distances).any() else filled
+        kept = kept if (gaps > 1.5 * bend * distances).any() else filled
         worst = gaps.max(initial=worst)
     long = size == 1 and np.isfinite(own[0]).sum() >= _LEAST_STRAIGHT_PIECES
     line = _as_line(bare, own) if long and worst < 10 * table.tolerance else None
     return line or with_pieces(kept)
+
+
+def soars(table: Table) -> bool:
+    """Whether a prior rises ever faster at an end of its table, which no likelihood may outweigh."""
+    if len(table.curved) != 1 or table.space.real_coordinates[table.curved]:
+        return False
+    sound, half = table.coefficients[:, np.isfinite(table.coefficients[0])], table.layout[2] / 2
+    for side, piece in ((-1, sound[:, 0]), (1, sound[:, -1])):
+        slope, bend = (
+            polynomial.polyval(side, polynomial.polyder(piece, k)) / half**k for k in (1, 2)
+        )
+        if side * slope > _SOARING and bend > _SOARING:
+            return True
+    return False
 
 
 def _gaps(

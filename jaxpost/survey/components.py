@@ -19,7 +19,7 @@ from jaxpost.families.glm import Glm
 from jaxpost.survey import existence, peaks, ridges, scoring
 from jaxpost.survey.existence import Probe
 from jaxpost.survey.peaks import MOST_PEAKS, Search
-from jaxpost.survey.ridges import Ridges
+from jaxpost.survey.ridges import Detail, Ridges
 from jaxpost.targets.source import Piece, Targets
 from jaxpost.targets.target import Peak, Target
 
@@ -47,7 +47,7 @@ class Components:
         return Components(*take(each, index), self.settings)  # type: ignore[call-arg]
 
     def members(
-        self, targets: Targets, *, with_ridges: bool
+        self, targets: Targets, detail: Detail
     ) -> tuple[Targets, tuple[Peak, Any, Ridges | None]]:
         """A target for each component of each dataset, with its peak, moments and ridges."""
         parts = self.alive.shape[1]
@@ -57,9 +57,12 @@ class Components:
             members = members.replace(peaks=_flat(take(self.peaks, (slice(None), turns))))
         if np.isnan(own.height).any():
             own = own._replace(height=members.map(_height, own, nodes=1))
-        found = _flat(self.ridges) if with_ridges else None
-        if with_ridges and found is None:
-            found = _probed(members, own, self.commonest.repeat(parts)).ridges
+        found, commonest = None, self.commonest.repeat(parts)
+        if detail is Detail.DENSE:
+            nodes = ridges.nodes_at_once(own.point.shape[1])
+            found = members.map(_dense_ridges, own, commonest, nodes=8 * nodes, turns=50)
+        elif detail is Detail.SPARSE:
+            found = _flat(self.ridges) or _probed(members, own, commonest).ridges
         return members, (own, self.lacking.repeat(parts, axis=0), found)
 
 
@@ -78,7 +81,7 @@ def survey(
     piece: Piece, causes: np.ndarray, prior: Any, settings: np.ndarray, *, surely_proper: bool
 ) -> Surveyed:
     """Decide by theorem where there is one, and by probing otherwise."""
-    targets, model = piece.targets, piece.targets.frame.model
+    targets, model = piece.for_survey, piece.targets.frame.model
     space, causes = targets.frame.space, causes.copy()
     lacking, theorem = np.zeros((len(targets), space.size, 2, 2), bool), None
     known = isinstance(prior, str) and piece.plain
@@ -142,9 +145,10 @@ def _by_probing(
         | probe.bumpy
         | peaks.has_rival(members, each, found)
     )
-    hard = np.flatnonzero(hard | ((causes == Cause.UNCLEAR_TAIL) & (not trusted)))
     if trusted:
         causes[:] = 0
+    endless = (causes == Cause.ENDLESS_TAIL) & first.settled
+    hard = np.flatnonzero((hard | (causes == Cause.UNCLEAR_TAIL)) & ~endless)
     several = None
     if len(hard):
         some = members.take(hard)
@@ -214,6 +218,10 @@ def _probed(targets: Targets, found: Peak, commonest: np.ndarray) -> Probe:
         nodes=2 * ridges.nodes_at_once(found.point.shape[1]),
         turns=20,
     )
+
+
+def _dense_ridges(target: Target, peak: Peak, commonest: jax.Array) -> Ridges:
+    return ridges.trace(target, peak, commonest, dense=True)
 
 
 def _height(target: Target, peak: Peak) -> jax.Array:

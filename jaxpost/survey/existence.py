@@ -19,8 +19,8 @@ from jaxpost.targets.target import Peak, Target
 
 # A tail reach^-power has finite mass if the power is above 1.
 _TOO_SLOW, _FAST_ENOUGH = 1.05, 1.3
-_LEAST_REACH, _PLUNGE = 2.5, 25.0
-_LEAST_RATE = 0.3
+_LEAST_REACH, _PLUNGE = 2.5, 12.0
+_LEAST_RATE, _AMPLE_REACH = 0.3, 15.0
 _BUMP, _NEGLIGIBLE = 1.0, 22.0
 
 
@@ -49,9 +49,7 @@ def probe(target: Target, peak: Peak, commonest: Array) -> Probe:
     paths = ridges.paths
     orders = np.arange(3)[:, None, None, None]
     growth = unbounded(target.space)[..., None] * paths.reach
-    verdicts = jax.vmap(lambda heights: judge(paths._replace(heights=heights)))(
-        paths.heights[None] + orders * growth[None]
-    )
+    verdicts = jax.vmap(judge, (None, 0))(paths, orders * growth[None])
     worst = verdicts[0].max()
     cause = first_cause(
         (worst == Tail.ENDLESS, Cause.ENDLESS_TAIL), (worst == Tail.UNCLEAR, Cause.UNCLEAR_TAIL)
@@ -62,18 +60,23 @@ def probe(target: Target, peak: Peak, commonest: Array) -> Probe:
     return Probe(ridges, cause, jnp.moveaxis(verdicts[1:] > Tail.FALLS, 0, -1), bumpy)
 
 
-def judge(paths: Paths) -> Array:
-    """A `Tail` for each path, from its last four trusted stations."""
+def judge(paths: Paths, lift: Any) -> Array:
+    """A `Tail` for each path, from its last four trusted stations.
+
+    `lift` is the log of the function whose integral is in question.
+    """
     back = jnp.maximum(
         paths.trusted[..., None] - np.arange(4, 0, -1).reshape((1,) * paths.trusted.ndim + (4,)), 0
     )
     heights, reach, settled = (
         jnp.moveaxis(jnp.take_along_axis(a, back, -1), -1, 0)
-        for a in (paths.heights, paths.reach, paths.settled)
+        for a in (paths.heights + lift, paths.reach, paths.settled)
     )
     steps, log_steps = jnp.diff(reach, axis=0), jnp.diff(jnp.log(reach), axis=0)
     rises = jnp.diff(heights, axis=0)
-    power = -rises[-1] / log_steps[-1]
+    # The longer stretch averages out the noise of Laplace's approximation.
+    longer = jnp.where(reach[1] > 0, -rises[1:].sum(axis=0) / log_steps[1:].sum(axis=0), jnp.inf)
+    power = jnp.minimum(-rises[-1] / log_steps[-1], longer)
     # With many observations, a steep power of the reach can hide an exponential rise for longer
     # than a float lasts. So fit rate * reach - power * log(reach) to two sets of three stations.
     det = steps[:-1] * log_steps[1:] - steps[1:] * log_steps[:-1]
@@ -87,10 +90,18 @@ def judge(paths: Paths) -> Array:
         Tail.ENDLESS,
         jnp.where(power > _FAST_ENOUGH, Tail.FALLS, Tail.UNCLEAR),
     )
-    plunged = heights[-1] < paths.heights[..., 0] - _PLUNGE
+    # Near the peak a tail has yet to reach its final power, so only a rise condemns it there.
+    early = (reach[-1] < _AMPLE_REACH) & (rises[-1] < -_LEAST_RATE) & ~will_rise
+    found = jnp.where(early, jnp.minimum(found, Tail.UNCLEAR), found)
+    plunged = (
+        jnp.take_along_axis(paths.heights, back[..., -1:], -1)[..., 0]
+        < paths.heights[..., 0] - _PLUNGE
+    )
     doubtful = ~(settled[-1] & settled[-2]) & (found > Tail.FALLS)
     found = jnp.where(
-        doubtful | ~(reach[-1] > _LEAST_REACH), jnp.where(plunged, Tail.FALLS, Tail.UNCLEAR), found
+        doubtful | ~(reach[-1] > _LEAST_REACH) | (reach[-2] == 0),
+        jnp.where(plunged, Tail.FALLS, Tail.UNCLEAR),
+        found,
     )
     return jnp.where(paths.closed, Tail.FALLS, found)
 

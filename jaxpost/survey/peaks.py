@@ -13,9 +13,11 @@ from jaxpost.data.outline import Outline
 from jaxpost.survey import starts
 from jaxpost.targets.source import Targets
 from jaxpost.targets.target import Peak, Target
-from jaxpost_kernels.climb import FLOOR, climb, trials_at_once
+from jaxpost_kernels.climb import FLOOR, climb, rounding_noise, trials_at_once
 
 MOST_PEAKS = 8
+NUDGE = 1e-4
+"""In sds: the step across which rounding is measured."""
 FINEST_WIDTH = 1e-13
 """Relative to its place. Rounding makes a peak of anything narrower."""
 
@@ -24,6 +26,8 @@ _ENOUGH = 0.03
 _LBFGS_FROM, _LBFGS_STEPS = 12, 150
 _RESTARTS = 18
 _NEGLIGIBLE, _APART = 22.0, 7.0  # a drop in log mass, and a distance in sds
+_LONGEST_LOG_STEP = 8.0
+_NUDGES = 8
 _VALLEY = 1.0
 _FARTHEST_LOG = 330.0
 _MODE_SPAN = 1e-4
@@ -124,10 +128,15 @@ def _search(target: Target, guesses: Array, basis: Array, steps: Array) -> Searc
     if len(basis) == 1:  # a line takes fewer trials at once than there are guesses
         found = target.heights(guesses)
         guesses = guesses[:, jnp.argmax(jnp.where(found > FLOOR, found, -jnp.inf)), None]
-    point, basis, height, settled, _ = climb(
-        target.heights, guesses, basis, steps, lambda _: _ENOUGH
+    # A leap of many decades could land where the density is all rounding, and looks high.
+    longest = np.where(target.space.real_coordinates, np.inf, _LONGEST_LOG_STEP)
+    found = climb(target.heights, guesses, basis, steps, lambda _: _ENOUGH, longest=longest)
+    nudges = jnp.matmul(
+        found.basis,
+        NUDGE * np.sin(np.outer(1.0 + np.arange(len(basis)), np.arange(1, _NUDGES + 1))),
     )
-    return Search(Peak(point, basis, height), settled)  # type: ignore[arg-type]
+    noise = rounding_noise(target.heights, jnp.tile(found.point[:, None], _NUDGES), nudges)[1].max()
+    return Search(Peak(*found[:3]), found.settled & (noise < _ENOUGH))  # type: ignore[arg-type]
 
 
 def _by_lbfgs(target: Target, start: Array) -> Array:

@@ -6,6 +6,7 @@ how its tails fall, how far a grid must reach, and where each slice of the grid 
 
 import functools
 import math
+from enum import Enum
 from typing import Any, NamedTuple
 
 import jax
@@ -16,10 +17,11 @@ from jax import Array, lax
 from jaxpost.core.domains import Interval
 from jaxpost.core.space import Space
 from jaxpost.survey import starts
-from jaxpost.survey.peaks import FINEST_WIDTH
+from jaxpost.survey.peaks import FINEST_WIDTH, NUDGE
 from jaxpost.targets.target import Peak, Target
-from jaxpost_kernels.climb import FLOOR, climb, trials_at_once
-from jaxpost_kernels.linalg import product, upper_root
+from jaxpost_kernels.climb import FLOOR, climb, rounding_noise, trials_at_once
+from jaxpost_kernels.curves import sinh_cosh
+from jaxpost_kernels.linalg import invert_upper, product, upper_root
 
 SIDES = np.array([-1.0, 1.0])
 
@@ -27,9 +29,15 @@ _REAL_STATIONS = np.array([2, 4.5, 10, 25, 80, 400, 3e3, 4e4, 6e5, 1e7])  # in s
 # A log or a logit goes by geometric steps to 16, which is a factor of 1e7, and then further.
 _MIDDLE, _BEYOND = 16.0, np.array([2, 6, 18, 2e3, 4e6])
 _RESOLVED_LOGIT = 30.0
+_DENSE_STATIONS = 96
 _STEPS, _DIAGONAL_FROM = 8, 6
-_NUDGE = 1e-4
 _OVERFLOW_FROM, _UNDERFLOW_FROM = 300.0, 8.0
+
+
+class Detail(Enum):
+    """How closely a rule of integration needs the ridges followed."""
+
+    NONE, SPARSE, DENSE = range(3)
 
 
 class Paths(NamedTuple):
@@ -88,12 +96,15 @@ def limits(space: Space) -> np.ndarray:
     return np.array([list(map(of_bound, pair)) for pair in bounds]).reshape(-1, 2)
 
 
-def trace(target: Target, peak: Peak, commonest: Array) -> Ridges:
-    """Every ridge of one target. Spikes are looked for at the `commonest` outcome."""
+def trace(target: Target, peak: Peak, commonest: Array, *, dense: bool = False) -> Ridges:
+    """Every ridge of one target. Spikes are looked for at the `commonest` outcome.
+
+    A few stations serve to judge the tails. `dense` ones follow a thin, curved ridge closely.
+    """
     size = len(peak.point)
     order = np.column_stack([others(size), np.arange(size)])
     hinted = np.isin(others(size), starts.locations(target.space))
-    follow = functools.partial(_follow, target, peak, commonest)
+    follow = functools.partial(_follow, target, peak, commonest, dense)
     each = np.arange(size), order, hinted, target.space.real_coordinates
     lanes = [a.repeat(2, axis=0) for a in each] + [
         np.tile(SIDES, size),
@@ -106,6 +117,7 @@ def _follow(
     target: Target,
     peak: Peak,
     commonest: Array,
+    dense: bool,
     k: Array,
     order: Array,
     hinted: Array,
@@ -116,31 +128,34 @@ def _follow(
     root, start = upper_root(peak.basis[order]), peak.point[order]
     sd, size = root[-1, -1], len(order) - 1
     distances = _stations(sd, is_real)
+    if dense:
+        # On a curved ridge the sd can be far off; the width with all else fixed is safe.
+        least = 2 * lax.rsqrt((invert_upper(root)[:, -1] ** 2).sum())
+        least = jnp.clip(least, sd / 30, sd)
+        distances = (
+            least
+            * sinh_cosh(jnp.arcsinh(distances[-1] / least) * np.linspace(0, 1, _DENSE_STATIONS))[0]
+        )
     own = start[-1] + side * distances
     if size:
         tilt = side * root[:-1, -1] / sd
         first = Peak(start[:-1], root[:-1, :-1], peak.height)
         hints = jnp.where(jnp.diag(hinted), commonest, jnp.nan)[:, : min(size, 3)]
-        slices, settled = _conditional_peaks(target, k, first, tilt, hints, own, distances)
+        slices, settled = _conditional_peaks(target, k, first, tilt, hints, own, distances, is_real)
     else:
         heights = target.heights(own[None])
         slices = Peak(jnp.zeros((len(own), 0)), jnp.zeros((len(own), 0, 0)), heights)
         settled = jnp.ones(len(own), bool)
 
-    # Rounding shows as a second difference across a step that is far too small for curvature.
-    nudge = _NUDGE * slices.basis.sum(axis=-1).T
     widths = jnp.diagonal(slices.basis, axis1=-2, axis2=-1)
-    tiny = 1e-5 * _NUDGE * jnp.minimum(sd, 1.0) * jnp.minimum(widths.min(axis=-1, initial=1.0), 1.0)
-    around = joined(
-        k,
-        own[None] + tiny[None] * np.array([[-1], [0], [1]]),
-        slices.point.T[:, None] + nudge[:, None] * np.array([[-1], [0], [1]])[None],
-    )
-    low, middle, high = target.heights(around.reshape(size + 1, -1)).reshape(3, -1)
-    noise = jnp.where((low > FLOOR) & (high > FLOOR), jnp.abs(low - 2 * middle + high), 0.0)
+    tiny = 1e-5 * jnp.minimum(sd, 1.0) * jnp.minimum(widths.min(axis=-1, initial=1.0), 1.0)
+    nudges = NUDGE * joined(k, tiny, slices.basis.sum(axis=-1).T)
+    middle, noise = rounding_noise(target.heights, joined(k, own, slices.point.T), nudges)
     log_marginals = slices.height + slices.log_volume
     drops = log_marginals[0] - log_marginals
-    resolved = (widths > FINEST_WIDTH * jnp.abs(slices.point)).all(axis=-1) & (side * own < limit)
+    resolved = ((widths > FINEST_WIDTH * jnp.abs(slices.point)) | (slices.point == commonest)).all(
+        axis=-1
+    ) & (side * own < limit)
     sound = (
         (slices.height > FLOOR)
         & jnp.isfinite(log_marginals)
@@ -150,8 +165,12 @@ def _follow(
     trusted = jnp.where(sound | (distances == 0), len(own), np.arange(len(own))).min()
 
     reach = jnp.where(is_real, jnp.log1p(distances / sd), distances)
+    # Where the climbs fall behind, the heights are too low: judge by those that kept up.
+    kept_up = jnp.where(settled & (np.arange(len(own)) < trusted), np.arange(len(own)), 0).max()
+    lagging = (kept_up + 1 < trusted) & (reach[kept_up] > _UNDERFLOW_FROM)
+    trusted = jnp.where(lagging, kept_up + 1, trusted)
     after = jnp.minimum(trusted, len(own) - 1)
-    ending = jnp.where(trusted < len(own), middle[after], 0.0)
+    ending = jnp.where((trusted < len(own)) & (slices.height[after] < FLOOR), middle[after], 0.0)
     # Far out, a likelihood of 0 is more likely an overflow than an edge of the support.
     closed = jnp.where(
         ending == -jnp.inf,
@@ -170,7 +189,14 @@ def _stations(sd: Array, is_real: Array) -> Array:
 
 
 def _conditional_peaks(
-    target: Target, k: Array, first: Peak, tilt: Array, hints: Array, own: Array, distances: Array
+    target: Target,
+    k: Array,
+    first: Peak,
+    tilt: Array,
+    hints: Array,
+    own: Array,
+    distances: Array,
+    is_real: Array,
 ) -> tuple[Peak, Array]:
     """A climb at each station, from where the last two stations point."""
     size = len(first.point)
@@ -178,41 +204,55 @@ def _conditional_peaks(
     hopeless = first.height - 3000 - 100 * target.count
 
     def advance(state: tuple[Peak, Array, Array], station: tuple[Array, Array, Array]) -> Any:
-        (last, slope, growth), (at, gap, bent) = state, station
+        (last, slope, growth), (at, gap, behind, bent) = state, station
         ahead = last.point[:, None] + slope[:, None] * jnp.stack([gap, bent, 0 * gap])[None]
         spikes = jnp.where(jnp.isnan(hints), (ahead[:, :1] + ahead[:, 1:2]) / 2, hints)
+        # A width that changes exponentially does so at a simple rate, such as that of a scale.
+        rate = jnp.round(4 * growth / behind) / 4
+        change = jnp.clip(jnp.where(rate == 0, growth, rate * gap), -300, 300)
+        # Within a spike that narrows fast, an old correlation would only step out of it.
+        kept = np.eye(size, dtype=bool) | (change > -1)[:, None]
+        expected = jnp.where(kept, last.basis, 0.0) * jnp.exp(change)[:, None]
         found = climb(
             lambda rest: target.heights(joined(k, jnp.broadcast_to(at, rest.shape[1:]), rest)),
             jnp.concatenate([ahead, spikes], axis=1),
-            last.basis * growth[None],
+            expected,
             _STEPS,
             lambda height: 0.1 + 0.01 * jnp.abs(height - last.height),
             diagonal=size >= _DIAGONAL_FROM,
             matters=lambda height: height > hopeless,
         )
-        alive = (found.height > FLOOR) & ~found.blocked
+        # On an outcome, a spike has an exact height even when it is too narrow to measure.
+        pinned = (found.point[:, None] == hints).any(axis=1) & (
+            jnp.diagonal(expected) < FINEST_WIDTH * jnp.abs(found.point)
+        )
+        basis = jnp.where(pinned[:, None], jnp.diag(jnp.diagonal(expected)), found.basis)
+        alive, settled = (found.height > FLOOR) & ~found.blocked, found.settled | pinned.any()
         new = Peak(
             jnp.where(alive, found.point, last.point),
-            jnp.where(alive, found.basis, last.basis),
+            jnp.where(alive, basis, last.basis),
             jnp.where(found.blocked, jnp.nan, found.height),
         )
-        growth = jnp.clip(jnp.diagonal(new.basis) / jnp.diagonal(last.basis), 1e-3, 1e3)
-        return (new, (new.point - last.point) / gap, growth), (new, found.settled)
+        growth = settled * jnp.log(jnp.diagonal(new.basis) / jnp.diagonal(last.basis))
+        return (new, (new.point - last.point) / gap, growth), (new, settled)
 
     gaps = jnp.diff(distances)
     # A ridge is straight, or else, as in a funnel, straight in the log of the distance.
     log_gaps = jnp.diff(jnp.log(distances + distances[1]))
+    behind = jnp.where(is_real, jnp.inf, jnp.roll(gaps, 1))
     bent = jnp.concatenate([gaps[:1] / 2, gaps[:-1] * log_gaps[1:] / log_gaps[:-1]])
-    _, (found, settled) = lax.scan(advance, (first, tilt, jnp.ones(size)), (own[1:], gaps, bent))
+    _, (found, settled) = lax.scan(
+        advance, (first, tilt, jnp.zeros(size)), (own[1:], gaps, behind, bent)
+    )
     whole = jax.tree.map(lambda a, b: jnp.concatenate([jnp.asarray(a)[None], b]), first, found)
     return whole, jnp.append(True, settled)
 
 
-def extent(ridge: Ridges, log_weights: Array, drop: float) -> Array:
+def extent(ridge: Ridges, log_weights: Any, drop: float) -> Array:
     """How far one side of one ridge runs before its mass, times the weights, has dropped so far."""
     distances, count = ridge.distances, ridge.paths.trusted
     index = np.arange(len(distances))
-    spacing = jnp.log1p(distances / distances[1])
+    spacing = jnp.log1p(distances / distances[len(distances) // _DENSE_STATIONS * 4 + 1])
     drops = ridge.log_marginals[0] - ridge.log_marginals - spacing - log_weights
     last = jnp.where((drops < drop) & (index < count), index, 0).max()
     after = jnp.minimum(last + 1, len(distances) - 1)

@@ -7,7 +7,7 @@ whose quick integrals do not settle, get a further attempt.
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from jaxpost.information.probes import far_points, landmarks, near_points
 from jaxpost.models.censoring import Observed
 from jaxpost.priors.assembly import Setting, assemble
 from jaxpost.priors.bound import Prior
-from jaxpost.priors.continuation import continued
+from jaxpost.priors.continuation import continued, soars
 from jaxpost.priors.densities import Density, Formula, OfLaw, Product
 from jaxpost.priors.objective import Objective
 from jaxpost.priors.table import ROUGH_TOLERANCE, TOLERANCE, Table
@@ -40,6 +40,8 @@ class Attempt(NamedTuple):
     cost: int = 0
     """The working memory of one node, for each row of the design; 0 if it needs no design."""
     thorough: bool = False
+    for_survey: tuple[Factor, ...] = ()
+    """The same, with tables continued more boldly than an integral could afford."""
 
 
 @dataclass(frozen=True)
@@ -80,9 +82,11 @@ class Sample:
     """The names for which these rows are exactly those of every dataset."""
 
     @staticmethod
-    def of(columns: Mapping[str, np.ndarray], shared: frozenset[str]) -> "Sample":
+    def of(columns: Mapping[str, np.ndarray], shared: Iterable[str]) -> "Sample":
         """From float64 columns."""
-        return Sample(tuple((n, c.shape, c.tobytes()) for n, c in columns.items()), shared)
+        return Sample(
+            tuple((n, c.shape, c.tobytes()) for n, c in columns.items()), frozenset(shared)
+        )
 
     @property
     def columns(self) -> dict[str, np.ndarray]:
@@ -172,12 +176,24 @@ def _of_density(density: Density, sample: Sample | None, rough: bool) -> Plan:
         )
 
     @functools.cache
+    def tabulate(*, quick: bool) -> dict[Density, Table | None]:
+        return {part: _table(part, sample, rough=rough, quick=quick) for part in costly}
+
+    @functools.cache
     def by_tables(*, quick: bool) -> Attempt | None:
-        tables = {part: _table(part, sample, rough=rough, quick=quick) for part in costly}
-        found = [
-            (OfTable(table), 0) if (table := tables.get(part)) else directly(part) for part in rest
-        ]
-        return attempt(found) if any(tables.values()) else None
+        tables = tabulate(quick=quick)
+        if not any(tables.values()):
+            return None
+        strict, bold = (
+            attempt(
+                [
+                    (OfTable(continued(t, bold=bold)), 0) if (t := tables.get(p)) else directly(p)
+                    for p in rest
+                ]
+            )
+            for bold in (False, True)
+        )
+        return strict._replace(for_survey=bold.factors)
 
     direct = list(map(directly, rest))
     integrates = any(
@@ -189,8 +205,15 @@ def _of_density(density: Density, sample: Sample | None, rough: bool) -> Plan:
     ways.append(lambda: attempt(direct))
     ways += [lambda: attempt(direct, thorough=True)] * integrates
     cause = Cause.NONE if tabulated else max(map(_why_undefined, costly), default=Cause.NONE)
+    first = tabulate(quick=rough) if any(tabulate(quick=rough).values()) else tabulate(quick=False)
+    if _any_soars(first) and _any_soars(tabulate(quick=False)):
+        cause = Cause.SOARING_PRIOR
     inputs = tuple(dict.fromkeys(name for part in by_design for name in part.design.rows))
     return Plan(tuple(ways), laws, inputs, density.known_log_mass, cause)
+
+
+def _any_soars(tables: Mapping[Density, Table | None]) -> bool:
+    return any(table and soars(table) for table in tables.values())
 
 
 def _is_flat(density: Density) -> bool:
@@ -210,7 +233,7 @@ def _table(density: Density, sample: Sample | None, *, rough: bool, quick: bool)
         table = density.tabulated(rough=rough)
     else:
         table = density if quick else density.tabulated()
-    return continued(table) if isinstance(table, Table) else None
+    return table if isinstance(table, Table) else None
 
 
 def _without_rows(density: Objective) -> Objective:

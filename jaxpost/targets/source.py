@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -32,7 +32,8 @@ _HURRIED_WORK = 2**22  # below this, compiling takes far longer than running
 _INTEGRAL_COST = 64
 
 
-class Targets(NamedTuple):
+@dataclass(frozen=True)
+class Targets:
     """A batch of targets, whose leaves lead with the datasets."""
 
     frame: Frame
@@ -93,8 +94,17 @@ class Piece:
     seen: Ragged
     hidden: Ragged | None
     """The censored rows, if the model has any."""
+    attempt: Attempt
     plain: bool
     """Whether outcomes are censored on the right at most, as theorems assume."""
+
+    @property
+    def for_survey(self) -> Targets:
+        """The targets, with a prior that may be cruder and reach further."""
+        frame, wider = self.targets.frame, self.attempt.for_survey
+        return Targets(
+            dataclasses.replace(frame, factors=wider or frame.factors), self.targets.each
+        )
 
     @functools.cached_property
     def outline(self) -> Outline:
@@ -258,7 +268,7 @@ class Source:
             if name in model.inputs and model.inputs[name].may_be_missing:
                 causes[rows.owners[np.isnan(rows.columns[name])]] = Cause.NO_CUT_OFF
         plain = not isinstance(model, Observed) or model.censored_on_right_only
-        return Piece(Targets(frame, each), causes, rows, seen, hidden, plain)
+        return Piece(Targets(frame, each), causes, rows, seen, hidden, attempt, plain)
 
     def _capacity(self, positions: np.ndarray) -> int:
         """Room for the largest dataset of their class, so that all of it shares compiled code."""

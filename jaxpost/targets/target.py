@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxpost.batch.chunks import chunk_elements
@@ -27,6 +28,7 @@ WINDOW = "window of y"
 
 _VALUES_AT_ONCE = 8  # in chunks; more nodes than this go through in turns
 _SHARING_DEGREES = 8
+_LARGEST_LOG = 1e11  # beyond this, a log-Jacobian swallows the digits of every other term
 
 
 class Peak(NamedTuple):
@@ -183,6 +185,8 @@ class Target:
         heights = jnp.where(
             prior == -jnp.inf, prior, jnp.where(heights == jnp.inf, jnp.nan, heights)
         )
+        for k in np.flatnonzero(~self.space.real_coordinates):
+            heights = jnp.where(jnp.abs(free[k]) < _LARGEST_LOG, heights, jnp.nan)
         return heights if self.peaks is None else heights + _log_share(self.peaks, free)
 
     def _seen_form(self, free: Array, setting: Array, row: Values) -> Form:
@@ -201,7 +205,7 @@ class Target:
         frame = self.frame
 
         def log_mass(parameters: Values, row: Values) -> Array:
-            slack = None if frame.thorough else frame.slack / 100
+            slack = None if frame.thorough else frame.slack
             return log_probability(frame.model, _values(parameters, row), row[WINDOW], slack)
 
         return self._form(log_mass, free, setting, row)

@@ -58,6 +58,7 @@ def climb(
     enough: Callable[[Array], Any],
     *,
     span: Any = 1.0,
+    longest: np.ndarray | None = None,
     diagonal: bool = False,
     matters: Callable[[Array], Any] = lambda _: True,
 ) -> Climb:
@@ -65,7 +66,8 @@ def climb(
 
     It has settled once the gain that Newton's method predicts is below `enough(height)`, and the
     stencil spans `span` sds. Under `vmap`, only a climb that `matters` keeps the others waiting.
-    With `diagonal`, the basis keeps its directions and a step is far cheaper.
+    With `diagonal`, the basis keeps its directions and a step is far cheaper. No step moves a
+    coordinate by more than its `longest`.
     """
     size = len(basis)
     count = trials_at_once(size, diagonal=diagonal)
@@ -129,8 +131,12 @@ def climb(
             (before.blocked | jnp.isnan(found).any()) & ~(trusted & (gain < enough(before.height))),
         )
         grew = jnp.where((bend > 0.25) & (bend < 4), 0.0, jnp.where(bend < 1, 1.0, -1.0))
+        reach = strides
+        if longest is not None:
+            most = (longest / jnp.abs(step)).min()
+            reach = jnp.minimum(strides * jnp.minimum(most, 1), most)
         return _State(
-            climb, before.point[:, None] + step[:, None] * strides[None], leash, grew, state.phase
+            climb, before.point[:, None] + step[:, None] * reach[None], leash, grew, state.phase
         )
 
     def advance(state: _State) -> _State:
@@ -155,6 +161,18 @@ def climb(
     return lax.while_loop(
         unfinished, advance, _State(first, starts, leash, jnp.zeros(size), jnp.int32(0))
     ).climb
+
+
+def rounding_noise(
+    heights: Callable[[Array], Array], points: Array, nudges: Array
+) -> tuple[Array, Array]:
+    """The heights at (coordinates, points), and their second differences across the nudges.
+
+    Those are far too small for curvature, so what shows is rounding.
+    """
+    around = points[:, None] + nudges[:, None] * np.array([[[-1], [0], [1]]])
+    low, middle, high = heights(around.reshape(len(points), -1)).reshape(3, -1)
+    return middle, jnp.where((low > FLOOR) & (high > FLOOR), jnp.abs(low - 2 * middle + high), 0.0)
 
 
 def _span(height: Array, span: Any) -> Array:

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxpost.core.space import Space
 from jaxpost.core.trees import Tree
-from jaxpost.survey.ridges import Ridges
+from jaxpost.survey.ridges import Detail, Ridges
 from jaxpost.targets.target import Peak, Target
 from jaxpost_kernels.curves import Curve
 from jaxpost_kernels.streams import Source
@@ -51,11 +51,15 @@ class Rule(ABC):
     """A hashable way to integrate, at some cost."""
 
     method: ClassVar[str]
-    needs_ridges: ClassVar[bool] = False
     turns: ClassVar[int] = 1
     """About how many times it goes through its nodes."""
     least_area: ClassVar[float] = 1e-3
     """Quantiles with less than this in a tail are not covered by the error estimate."""
+
+    @property
+    def detail(self) -> Detail:
+        """What it needs of the ridges."""
+        return Detail.NONE
 
     @abstractmethod
     def nodes(self, size: int) -> int:

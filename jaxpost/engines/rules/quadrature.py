@@ -26,12 +26,13 @@ from jaxpost.engines.rules.base import (
     summary_of,
 )
 from jaxpost.survey.existence import unbounded
-from jaxpost.survey.ridges import SIDES, Ridges, extent, joined, limits, slices_at
+from jaxpost.survey.ridges import SIDES, Detail, Ridges, extent, joined, limits, slices_at
 from jaxpost.targets.target import Target
 from jaxpost_kernels.curves import Axis, Cumulative, Curve, roots_of
 from jaxpost_kernels.streams import Source
 
 _WIDEST_SCORE = 6.0
+_SPARSE_UP_TO = 33  # inner nodes
 
 
 class _Slices(NamedTuple):
@@ -59,8 +60,11 @@ class Grid(Rule):
     """The outer axis ends where the log of its mass has fallen by this much."""
 
     method = "quadrature"
-    needs_ridges = True
     least_area = 1e-5
+
+    @property
+    def detail(self) -> Detail:
+        return Detail.DENSE if self.inner > _SPARSE_UP_TO else Detail.SPARSE
 
     def nodes(self, size: int) -> int:
         return size * self.outer * self.inner ** (size - 1)
@@ -84,13 +88,12 @@ class Grid(Rule):
         crude = Curve.of(slices.axis, jnp.log(jnp.abs(crude + _beyond_the_ends(shares))[:, ::2]))
         weights = masses / totals[..., None]
         undefined = self._beside(unknown, weights, size) * self.outer / 4
-        error = in_units(summary - summary_of(space, crude, survey.lacking), summary) + undefined
+        error = in_units(summary - summary_of(space, crude, survey.lacking), summary)
         if size > 1:
             nodes = jax.vmap(lambda curve: curve.nodes)(curves)
-            error += jnp.maximum(
-                jnp.ptp(log_masses), _disagreement(slices.free, weights, nodes, shares)
-            )
-        return Estimate(curves, summary, log_masses.mean(), error, undefined)
+            apart = _disagreement(slices.free, weights, nodes, shares)
+            error = jnp.maximum(error, jnp.maximum(jnp.ptp(log_masses), apart))
+        return Estimate(curves, summary, log_masses.mean(), error + undefined, undefined)
 
     def for_draws(self, count: int) -> tuple[Rule, int]:
         """Draws interpolate linearly between slices, so they need more of them."""
@@ -113,16 +116,20 @@ class Grid(Rule):
 
     @property
     def inner_axis(self) -> Axis:
-        """In conditional sds."""
+        """In conditional sds. No node is at 0, where a spike would weigh as much as a whole cell."""
         end = math.asinh(self.reach / self.core)
-        return Axis(0.0, self.core, -end, end)  # type: ignore[arg-type]
+        shift = 0.8 * end / self.inner
+        return Axis(0.0, self.core, shift - end, shift + end)  # type: ignore[arg-type]
 
     def _slices(self, target: Target, survey: Survey, k: Any) -> _Slices:
         size, peak = target.space.size, survey.peak
         ridges: Ridges = take(survey.ridges, k)
         # The axis must cover the moments that exist, and not only the mass.
         orders = jnp.asarray(unbounded(target.space))[k] * (~survey.lacking[k]).all(axis=0).sum()
-        sd, width = peak.sds[k], self.core * peak.sds[k]
+        sd = peak.sds[k]
+        if self.detail is Detail.DENSE:
+            sd = jnp.minimum(sd, jax.vmap(extent, (0, None, None))(ridges, 0.0, 2.0).min())
+        width = self.core * sd
         growth = (
             jnp.where(
                 jnp.asarray(target.space.real_coordinates)[k],
