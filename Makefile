@@ -17,6 +17,7 @@ lint: $(VENV)/installed
 	$(BIN)/lint-imports
 
 bench: $(VENV)/installed
+	$(BIN)/python -m pip install --quiet --editable ".[bench]" $(PINS)
 	$(BIN)/python -m bench $(ARGS)
 
 $(VENV)/installed: pyproject.toml

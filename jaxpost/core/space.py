@@ -120,7 +120,8 @@ class Space:
                 raise ValueError(f"{name} must end in shape {domain.shape}, but is {value.shape}.")
             flat.append(value.reshape(*batch, math.prod(domain.shape)))
         batch = np.broadcast_shapes(*(value.shape[:-1] for value in flat))
-        return xp.concatenate([xp.broadcast_to(v, (*batch, v.shape[-1])) for v in flat], axis=-1)
+        whole = [xp.broadcast_to(value, (*batch, value.shape[-1])) for value in flat]
+        return xp.concatenate(whole or [xp.zeros(0)], axis=-1)
 
     def unpack(self, theta: Any) -> dict[str, Any]:
         """Values by name from (*batch, elements)."""

@@ -27,7 +27,8 @@ SIDES = np.array([-1.0, 1.0])
 
 _REAL_STATIONS = np.array([2, 4.5, 10, 25, 80, 400, 3e3, 4e4, 6e5, 1e7])  # in sds
 # A log or a logit goes by geometric steps to 16, which is a factor of 1e7, and then further.
-_MIDDLE, _BEYOND = 16.0, np.array([2, 6, 18, 2e3, 4e6])
+_MIDDLE, _BEYOND = 16.0, np.array([6, 18, 2e3, 4e6])
+_NOISY_LOG, _NOISY_STATION, _MORE_NUDGES = 32.0, 6, np.array([1.3, 1.7, 2.3, 2.9, 3.7, 4.3])
 _RESOLVED_LOGIT = 30.0
 _DENSE_STATIONS = 96
 _STEPS, _DIAGONAL_FROM = 8, 6
@@ -63,6 +64,8 @@ class Ridges(NamedTuple):
     """Of the other coordinates, in order."""
     bases: Any
     log_marginals: Any
+    usable: Any
+    """How many stations are trusted, and wide enough for a grid to resolve."""
     paths: Paths
 
 
@@ -127,7 +130,7 @@ def _follow(
 ) -> Ridges:
     root, start = upper_root(peak.basis[order]), peak.point[order]
     sd, size = root[-1, -1], len(order) - 1
-    distances = _stations(sd, is_real)
+    distances = _stations(sd, is_real, side * start[-1])
     if dense:
         # On a curved ridge the sd can be far off; the width with all else fixed is safe.
         least = 2 * lax.rsqrt((invert_upper(root)[:, -1] ** 2).sum())
@@ -150,7 +153,12 @@ def _follow(
     widths = jnp.diagonal(slices.basis, axis1=-2, axis2=-1)
     tiny = 1e-5 * jnp.minimum(sd, 1.0) * jnp.minimum(widths.min(axis=-1, initial=1.0), 1.0)
     nudges = NUDGE * joined(k, tiny, slices.basis.sum(axis=-1).T)
-    middle, noise = rounding_noise(target.heights, joined(k, own, slices.point.T), nudges)
+    # Noise can cancel by chance, so the station that is most likely to have any gets more tries.
+    tried = np.append(np.arange(len(own)), [_NOISY_STATION] * len(_MORE_NUDGES))
+    factors = np.append(np.ones(len(own)), _MORE_NUDGES)[None]
+    points = joined(k, own, slices.point.T)[:, tried]
+    middle, noise = rounding_noise(target.heights, points, nudges[:, tried] * factors)
+    noise = jnp.zeros(len(own)).at[tried].max(noise)
     log_marginals = slices.height + slices.log_volume
     drops = log_marginals[0] - log_marginals
     resolved = ((widths > FINEST_WIDTH * jnp.abs(slices.point)) | (slices.point == commonest)).all(
@@ -177,14 +185,18 @@ def _follow(
         reach[after] < _OVERFLOW_FROM,
         (ending < FLOOR) & (reach[after - 1] < _UNDERFLOW_FROM / 2),
     )
+    wide = (widths > FINEST_WIDTH * jnp.abs(slices.point)).all(axis=-1) | (distances == 0)
+    usable = jnp.where(wide, trusted, jnp.minimum(trusted, np.arange(len(own)))).min()
     paths = Paths(log_marginals + jnp.where(is_real, reach, 0.0), reach, trusted, closed, settled)
-    return Ridges(distances, slices.point, slices.basis, log_marginals, paths)
+    return Ridges(distances, slices.point, slices.basis, log_marginals, usable, paths)
 
 
-def _stations(sd: Array, is_real: Array) -> Array:
+def _stations(sd: Array, is_real: Array, start: Array) -> Array:
     near, middle = sd * _REAL_STATIONS[:2], jnp.maximum(_MIDDLE, 25 * sd)
     between = near[1] * jnp.exp(jnp.log(middle / near[1]) * np.array([0.3, 0.65, 1]))
-    logarithmic = jnp.concatenate([near, between, middle * _BEYOND])
+    # A difference of log-gammas is all noise at e^32. From e^37 on it is smoothly wrong.
+    noisy = jnp.clip(_NOISY_LOG - start, 1.25 * middle, 3 * middle)
+    logarithmic = jnp.concatenate([near, between, noisy[None], middle * _BEYOND])
     return jnp.pad(jnp.where(is_real, sd * _REAL_STATIONS, logarithmic), (1, 0))
 
 
@@ -250,7 +262,7 @@ def _conditional_peaks(
 
 def extent(ridge: Ridges, log_weights: Any, drop: float) -> Array:
     """How far one side of one ridge runs before its mass, times the weights, has dropped so far."""
-    distances, count = ridge.distances, ridge.paths.trusted
+    distances, count = ridge.distances, ridge.usable
     index = np.arange(len(distances))
     spacing = jnp.log1p(distances / distances[len(distances) // _DENSE_STATIONS * 4 + 1])
     drops = ridge.log_marginals[0] - ridge.log_marginals - spacing - log_weights
@@ -271,7 +283,7 @@ def extent(ridge: Ridges, log_weights: Any, drop: float) -> Array:
 def slices_at(ridges: Ridges, offsets: Array) -> tuple[Array, Array]:
     """For one coordinate: conditional centres and bases at these offsets from the peak."""
     index = np.arange(ridges.distances.shape[-1])
-    kept = jnp.minimum(index[None], ridges.paths.trusted[:, None] - 1)
+    kept = jnp.minimum(index[None], ridges.usable[:, None] - 1)
     centres, bases = (jax.vmap(lambda a, i: a[i])(a, kept) for a in (ridges.centres, ridges.bases))
     lengths = jnp.diagonal(bases, axis1=-2, axis2=-1)
     # Each station's share, as a hat function of the distance.

@@ -151,3 +151,13 @@ def test_prior_tabulates_a_users_model(run):
 def test_prior_takes_inputs_from_a_file(run):
     table = parsed(run("prior --model poisson --set exposure=n --data data.csv")[1])
     close(table["J[rate,rate]"], 30 / np.array([0.5, 1, 2]), 1e-6)
+
+
+def test_censored_fit(run):
+    content = "t,failed,cut\n1,1,\n2,1,5\n5,0,5\n"
+    code, output, notes = run(
+        "fit data.csv --model exponential --y t --event failed --censor-at cut", content
+    )
+    assert code == 0
+    assert "quadrature" in notes
+    close(parsed(output).loc[0, "mean"], 2 / 8, 1e-3)

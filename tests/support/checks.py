@@ -20,3 +20,12 @@ def matrix_error(actual, expected):
     """The largest error relative to sqrt(J_ii J_jj)."""
     root = np.sqrt(np.diag(expected))
     return np.abs((actual - np.asarray(expected)) / np.outer(root, root)).max()
+
+
+def within_tolerance(actual, expected, tolerance=0.01):
+    """For rows of (mean, sd, median, lower, upper), in sds or in quarters of the interval."""
+    actual, expected = np.atleast_2d(np.asarray(actual, float), np.asarray(expected, float))
+    unit = np.where(
+        np.isfinite(expected[:, 1]), expected[:, 1], np.ptp(expected[:, 3:], axis=1) / 4
+    )
+    np.testing.assert_allclose(actual / unit[:, None], expected / unit[:, None], 0, tolerance)

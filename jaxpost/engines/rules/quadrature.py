@@ -17,6 +17,7 @@ from jax import Array
 from jax.scipy.ndimage import map_coordinates
 from scipy.special import ndtr
 
+from jaxpost.core.space import Space
 from jaxpost.core.trees import Tree, pytree, static, take
 from jaxpost.engines.rules.base import (
     Estimate,
@@ -32,6 +33,7 @@ from jaxpost_kernels.curves import Axis, Cumulative, Curve, roots_of
 from jaxpost_kernels.streams import Source
 
 _WIDEST_SCORE = 6.0
+_MARGIN = 0.02
 _SPARSE_UP_TO = 33  # inner nodes
 
 
@@ -71,7 +73,8 @@ class Grid(Rule):
 
     def estimate(self, target: Target, survey: Survey, tables: Tree, tolerance: Array) -> Estimate:
         space, size = target.space, target.space.size
-        slices = jax.vmap(lambda k: self._slices(target, survey, k))(np.arange(size))
+        axes = self._axes(space, survey)
+        slices = jax.vmap(lambda k: self._slices(target, survey, axes, k))(np.arange(size))
         unknown = jnp.isnan(slices.log_masses)
         logs = jnp.where(unknown, -jnp.inf, slices.log_masses)
         top = logs.max(axis=(1, 2), keepdims=True)
@@ -101,7 +104,7 @@ class Grid(Rule):
 
     def draws(self, target: Target, survey: Survey, tables: Tree, count: int) -> "Conditionals":
         size = target.space.size
-        slices = self._slices(target, survey, 0)
+        slices = self._slices(target, survey, self._axes(target.space, survey), 0)
         logs = jnp.nan_to_num(slices.log_masses, nan=-jnp.inf, neginf=-jnp.inf)
         logs, found = logs.reshape(self.outer, *(self.inner,) * (size - 1)), []
         while logs.ndim:
@@ -121,29 +124,30 @@ class Grid(Rule):
         shift = 0.8 * end / self.inner
         return Axis(0.0, self.core, shift - end, shift + end)  # type: ignore[arg-type]
 
-    def _slices(self, target: Target, survey: Survey, k: Any) -> _Slices:
-        size, peak = target.space.size, survey.peak
-        ridges: Ridges = take(survey.ridges, k)
-        # The axis must cover the moments that exist, and not only the mass.
-        orders = jnp.asarray(unbounded(target.space))[k] * (~survey.lacking[k]).all(axis=0).sum()
-        sd = peak.sds[k]
-        if self.detail is Detail.DENSE:
-            sd = jnp.minimum(sd, jax.vmap(extent, (0, None, None))(ridges, 0.0, 2.0).min())
-        width = self.core * sd
-        growth = (
-            jnp.where(
-                jnp.asarray(target.space.real_coordinates)[k],
-                1.0,
-                jnp.clip(ridges.distances / 10, 0, 1),
+    def _axes(self, space: Space, survey: Survey) -> Axis:
+        """The outer axis of each coordinate, which covers its mass and the moments that exist."""
+        is_real = space.real_coordinates
+
+        def one(k: Array, ridges: Ridges, sd: Array) -> Axis:
+            orders = jnp.asarray(unbounded(space))[k] * (~survey.lacking[k]).all(axis=0).sum()
+            # Near the peak, a value is nearly linear in its log.
+            onset = jnp.where(jnp.asarray(is_real)[k], 1.0, jnp.minimum(ridges.distances / 10, 1))
+            ends = jax.vmap(extent, (0, 0, None))(
+                ridges, orders[:, None] * onset * ridges.paths.reach, self.drop
             )
-            * ridges.paths.reach
-        )
-        ends = jax.vmap(extent, (0, 0, None))(ridges, orders[:, None] * growth, self.drop)
-        ends = jnp.minimum(
-            ends,
-            jnp.maximum(1.2 * jnp.asarray(limits(target.space))[k] - SIDES * peak.point[k], sd),
-        )
-        axis = Axis(peak.point[k], width, *(SIDES * jnp.arcsinh(ends / width)))
+            centre = survey.peak.point[k]
+            ends = jnp.minimum(
+                ends, jnp.maximum(1.2 * jnp.asarray(limits(space))[k] - SIDES * centre, sd)
+            )
+            if self.detail is Detail.DENSE:
+                sd = jnp.minimum(sd, jax.vmap(extent, (0, None, None))(ridges, 0.0, 2.0).min())
+            return Axis(centre, self.core * sd, *(SIDES * jnp.arcsinh(ends / (self.core * sd))))
+
+        return jax.vmap(one)(np.arange(space.size), survey.ridges, survey.peak.sds)
+
+    def _slices(self, target: Target, survey: Survey, axes: Axis, k: Any) -> _Slices:
+        size, peak, axis = target.space.size, survey.peak, take(axes, k)
+        ridges: Ridges = take(survey.ridges, k)
         own, slopes = axis.position(np.linspace(0, 1, self.outer))
         log_steps = jnp.log(slopes / (self.outer - 1))[:, None]
         if size == 1:
@@ -164,6 +168,10 @@ class Grid(Rule):
         free = joined(k, jnp.broadcast_to(own[:, None], rest.shape[1:]), rest)
         log_steps += jnp.log(jnp.diagonal(bases)).sum(axis=-1)[:, None] + log_cells[None]
         heights = target.heights(free.reshape(size, -1)).reshape(self.outer, -1)
+        # Far past its own axis a coordinate has no mass, and the density may be all rounding.
+        low, high = (axes.position(end)[0] for end in (-_MARGIN, 1 + _MARGIN))
+        for j in range(size):
+            heights = jnp.where((free[j] < low[j]) | (free[j] > high[j]), -jnp.inf, heights)
         return _Slices(axis, centres, bases, free, heights + log_steps)
 
     def _inner_sums(self, masses: Array, size: int) -> tuple[Array, Array, Array]:

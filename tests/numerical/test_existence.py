@@ -1,0 +1,142 @@
+"""Propriety and moments, by theorem and by probing, against closed forms."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+import jaxpost as jp
+from tests.support import models
+from tests.support.checks import close, quietly, within_tolerance
+
+LIFETIMES = np.random.default_rng(0).weibull(2, 23) * 80
+
+
+def statuses(model, y, **call):
+    return list(np.ravel(quietly(jp.fit, model, y=y, **call).status))
+
+
+@pytest.mark.portability
+def test_custom_normal_on_any_scale():
+    five = np.arange(1.0, 6)
+    y = [[1.5], [0.1] * 7, [1, 2], five, 1e9 + five, 1e-12 * five]
+    post = quietly(jp.fit, models.normal_var, y=y, prior=lambda variance: -jnp.log(variance))
+    assert list(post.status) == ["IMPROPER"] * 2 + ["OK"] * 4
+    assert "probing" in post.existence
+    found = post.summary().query("parameter == 'mu'").iloc[:, 2:7].to_numpy()
+    assert np.isnan(found[:2]).all()
+    within_tolerance(found[2], [np.nan, np.nan, *stats.cauchy(1.5, 0.5).ppf([0.5, 0.025, 0.975])])
+    for row, shift, unit in zip(found[3:], (0, 1e9, 0), (1, 1, 1e-12), strict=True):
+        within_tolerance(
+            (row - shift * np.array([1, 0, 1, 1, 1])) / unit, [3, 1, 3, 1.03676, 4.96324]
+        )
+    # The variance is inverse gamma(2, 5), whose own variance only just fails to exist.
+    close([post.mean()["variance"][3], post.sd()["variance"][3]], [5, np.inf], 0.01)
+
+
+def test_flat_priors_that_diverge_slowly_or_far_out():
+    y = [[1, 2], [1, 2, 4], [1, 2, 4, 8]]
+    assert statuses(models.normal_var, y, prior="flat") == ["IMPROPER", "IMPROPER", "OK"]
+    for model in (models.weibull, jp.Weibull()):
+        assert statuses(model, LIFETIMES, prior="flat") == ["IMPROPER"]
+
+
+def test_cauchy_ties_by_theorem_and_by_probe():
+    y = [[0, 1], [0, 0, 1, 2], [0, 0, 0, 1, 2]]
+    assert statuses(jp.Cauchy(), y, prior="jeffreys") == ["IMPROPER"] * 3
+    assert statuses(models.cauchy, y, prior=lambda scale: -2 * jnp.log(scale)) == ["IMPROPER"] * 3
+
+
+def test_two_cauchy_values_under_the_default_prior():
+    post = jp.fit(jp.Cauchy(), y=[0, 1])
+    levels = [0.5, 0.025, 0.975]
+    within_tolerance(
+        post.summary().iloc[1, 1:6], [np.inf, np.inf, *stats.halfcauchy(0, 0.5).ppf(levels)]
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "call", "cause"),
+    [
+        (jp.Gamma(), [2], dict(prior="jeffreys"), "too few"),
+        (jp.Beta(), [0.2, 0.2], {}, "no spread"),
+        (jp.Weibull(), [2] * 5, dict(prior="jeffreys"), "no spread"),
+        (jp.Gumbel(), [1, 2], dict(prior="flat"), "too few"),
+        (jp.StudentT(), [1, 1, 1, 2, 3], {}, "tied"),
+        (jp.StudentT(), [1, 2, 3, 4], dict(df=0.25, prior="jeffreys"), "too few"),
+        (jp.StudentT(), [1, 2, 3, 4], dict(prior="flat"), "whatever the data"),
+        (jp.GammaPoisson(), [0, 0, 0], {}, "never seen"),
+        (jp.LogNormal(), [5, 5, 5], dict(event=[1, 0, 0]), "too few"),
+        (
+            jp.LogisticRegression(),
+            [0, 0, 1, 1],
+            dict(x=[[-2], [-1], [1], [2]], prior="flat"),
+            "separated",
+        ),
+        (jp.ProbitRegression(), [0, 1, 0, 1], dict(x=[[2]] * 4), "collinear"),
+        (
+            jp.PoissonRegression(),
+            [0, 0, 3, 1],
+            dict(x=[[0], [0], [1], [1]], prior="flat"),
+            "separated",
+        ),
+        (jp.Exponential(), [5, 5, 5], dict(event=0), "boundary|fall off"),
+    ],
+)
+def test_improper_built_in(model, y, call, cause):
+    with pytest.warns(jp.JaxpostWarning, match=cause):
+        post = jp.fit(model, y=y, **call)
+    assert post.status == "IMPROPER"
+    assert all(
+        np.isnan(v).all()
+        for found in (post.mean(), post.mode(), post.sample(2))
+        for v in found.values()
+    )
+
+
+def test_separated_outcomes_have_a_posterior_under_jeffreys_prior():
+    post = jp.fit(jp.LogisticRegression(), y=[0, 0, 1, 1], x=[[-2], [-1], [1], [2]])
+    a, b = np.meshgrid(np.linspace(-60, 60, 601), np.linspace(-20, 60, 801))
+    eta = a[..., None] + b[..., None] * np.array([-2, -1, 1, 2])
+    w = stats.logistic.pdf(eta)
+    det = np.einsum("abi,abj,ij->ab", w, w, np.subtract.outer([-2, -1, 1, 2], [-2, -1, 1, 2]) ** 2)
+    mass = np.sqrt(det) * stats.logistic.cdf(eta * [-1, -1, 1, 1]).prod(axis=-1)
+    assert post.status == "OK"
+    close(post.mean()["beta"], [0, np.average(b, weights=mass)], 0, 0.01)
+
+
+def test_weibull_lots_under_jeffreys_prior_for_their_cut_off():
+    lots = [[6] * 20, [2] + [6] * 19, [1, 2, 3, 4, 5] + [6] * 100]
+    post = quietly(jp.fit, jp.Weibull(), y=lots, censor_at=6, prior="jeffreys")
+    assert list(post.status) == ["IMPROPER", "OK", "OK"]
+    assert "theorem" in post.existence
+    close(
+        post.summary().iloc[4][["median", "mean", "lower", "upper"]].astype(float),
+        [1.139, 1.218, 0.399, 2.482],
+        0,
+        0.003,
+    )
+    assert np.isinf(post.mean()["scale"][1:]).all()
+
+
+def test_edge_that_moves_has_no_jeffreys_prior_but_takes_another():
+    y = [1, 2, 3.0]
+    assert statuses(models.uniform_upper, y) == ["NOT_REGULAR"]
+    post, law = (
+        jp.fit(models.uniform_upper, y=y, prior=jp.priors.Power(-1)),
+        stats.pareto(3, scale=3),
+    )
+    within_tolerance(
+        post.summary().iloc[0, 1:6], [law.mean(), law.std(), *law.ppf([0.5, 0.025, 0.975])]
+    )
+
+
+def test_density_that_is_undefined_amid_the_mass_is_flagged():
+    @jp.model(support=jp.real, mu=jp.real)
+    def holed(y, mu):
+        return -((y - mu) ** 2) / 2 + 0 * jnp.log(mu + 1)
+
+    post = quietly(jp.fit, holed, y=[0.0], prior="flat")
+    assert post.status != "OK"
+    mass = integrate.quad(stats.norm.pdf, -np.inf, -1)[0]
+    assert not post.error < mass

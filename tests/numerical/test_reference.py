@@ -1,0 +1,97 @@
+"""Published and independently computed posteriors, and improper ones beside proper controls."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.scipy.special import gammaln
+
+import jaxpost as jp
+from tests.support import models, shared
+from tests.support.checks import close, quietly, within_tolerance
+
+LOGISTIC = jp.LogisticRegression()
+BIOASSAY = dict(y="deaths", trials="animals", x=["log_dose"])
+ENDOMETRIAL = dict(y="HG", x=["NV", "PI", "EH"])
+CASES = {
+    "gamma-aircondit": (jp.Gamma(), dict(y="hours", prior="jeffreys")),
+    "weibull-ball-bearings-jeffreys": (
+        models.weibull,
+        dict(y="million_revolutions", prior="jeffreys"),
+    ),
+    "weibull-ball-bearings-reference": (jp.Weibull(), dict(y="million_revolutions", tol=1e-6)),
+    "weibull-genfan-reference": (jp.Weibull(), dict(y="hours", event="failed")),
+    "cauchy-darwin7-jeffreys": (jp.Cauchy(), dict(y="difference", prior="jeffreys")),
+    "bioassay-flat": (LOGISTIC, dict(**BIOASSAY, prior="flat")),
+    "bioassay-jeffreys": (LOGISTIC, dict(**BIOASSAY, prior="jeffreys")),
+    "negative-binomial-horse-kicks": (jp.GammaPoisson(), dict(y="deaths", prior="jeffreys")),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_reference_posterior(name):
+    case, (model, call) = shared.posterior_case(name), CASES[name]
+    table = shared.table(case["data"]["file"][5:-4])
+    post = jp.fit(model, table[: 7 if "darwin7" in name else None], **call)
+    names = {"beta[0]": "alpha", "beta[1]": "beta"}
+    for row in post.summary().itertuples():
+        known = case["quantities"][names.get(row.parameter, row.parameter)]
+        moments = [
+            np.inf if known[k] is None or row.parameter == "mean" else known[k]
+            for k in ("mean", "sd")
+        ]
+        expected = [*moments, known["q50"], known["q2.5"], known["q97.5"]]
+        within_tolerance(
+            [row.mean, row.sd, row.median, row.lower, row.upper], expected, call.get("tol", 0.01)
+        )
+    if "mode" in case:
+        close(post.mode()["beta"], case["mode"], 1e-6)
+
+
+def test_firth_estimate_of_separated_data():
+    table, case = shared.table("endometrial"), shared.posterior_case("endometrial-jeffreys-mode")
+    close(
+        jp.fit(LOGISTIC, table, **ENDOMETRIAL).mode()["beta"], case["recomputed"]["mode"], 0, 1e-6
+    )
+    assert quietly(jp.fit, LOGISTIC, table, **ENDOMETRIAL, prior="flat").status == "IMPROPER"
+
+
+def test_separation_in_a_custom_regression():
+    @jp.model(support=jp.integers(0, 1), beta=jp.vector(jp.real, 4))
+    def logit(y, x, beta):
+        return jax.nn.log_sigmoid((2 * y - 1) * (beta[0] + x @ beta[1:]))
+
+    table = shared.table("endometrial")
+    post = quietly(jp.fit, logit, y=table.HG, x=table[ENDOMETRIAL["x"]].to_numpy(), prior="flat")
+    assert post.status == "IMPROPER"
+
+
+def test_improper_only_far_from_the_mode():
+    y = shared.table("darwin").difference
+    assert quietly(jp.fit, models.student_t, y=y, prior="jeffreys").status == "IMPROPER"
+
+
+def test_prior_that_outgrows_the_likelihood():
+    y = shared.table("port_pirie").sea_level_m
+    assert quietly(jp.fit, models.gev, y=y, prior="jeffreys").status == "UNDETERMINED"
+
+
+def test_mixture_with_improper_components():
+    y = shared.table("newcomb").y
+    post = quietly(
+        jp.fit, models.normal_mixture, y=y, prior=lambda sigma1, sigma2: -jnp.log(sigma1 * sigma2)
+    )
+    assert post.status == "IMPROPER"
+
+
+def test_likelihood_that_levels_off_along_a_ridge():
+    @jp.model(support=lambda rats: jp.integers(0, rats), a=jp.positive, b=jp.positive)
+    def beta_binomial(y, rats, a, b):
+        ways = gammaln(rats + 1) - gammaln(y + 1) - gammaln(rats - y + 1)
+        after = gammaln(a + y) + gammaln(b + rats - y) - gammaln(a + b + rats)
+        return ways + after + gammaln(a + b) - gammaln(a) - gammaln(b)
+
+    table = shared.table("rat_tumours")
+    vague = dict.fromkeys("ab", jp.priors.Gamma([0.0, 0.0], [0.0, 0.01]))
+    post = quietly(jp.fit, beta_binomial, table, y="tumours", rats="rats", prior=vague)
+    assert list(post.status) == ["IMPROPER", "OK"]
