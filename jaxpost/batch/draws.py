@@ -34,7 +34,7 @@ class Sampler(Protocol):
 
 
 Samplers = Iterable[tuple[np.ndarray, Sampler]]
-"""The positions of some datasets and a sampler whose leaves lead with them, until all are covered."""
+"""Positions of datasets, and a sampler whose leaves lead with them, until all are covered."""
 
 
 def map_draws(

@@ -94,7 +94,8 @@ class DerivedSolution(Solution):
     @property
     def existence(self) -> str:  # type: ignore[override]
         """The parent's propriety stands."""
-        return f"propriety by {self._parent.existence.split(' by ')[1].split(',')[0]}, moments by probing"
+        way = "theorem" if "theorem" in self._parent.existence else "probing"
+        return f"propriety by {way}, moments by probing"
 
     def moments(self) -> tuple[ByName, ByName]:
         means, sds = ({n: v[:, k].copy() for n, v in self._summary.items()} for k in (0, 1))
@@ -164,7 +165,7 @@ class DerivedSolution(Solution):
     def _refine(
         self, question: _Question, found: _Estimate, positions: np.ndarray, sampler: Sampler
     ) -> None:
-        """Run the cheapest pass on the datasets of one sampler, and each larger on those that need it."""
+        """The cheapest pass for the datasets of one sampler, then larger ones where needed."""
         normals, uniforms = _dimensions(sampler)
         if normals > _MOST_DIMENSIONS:
             raise ValueError(

@@ -4,12 +4,10 @@ The control is on the host, which sees each dataset a handful of times. All iter
 """
 
 import dataclasses
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from scipy.special import logsumexp
 
@@ -24,6 +22,7 @@ from jaxpost.engines.rules.importance import Importance
 from jaxpost.engines.rules.laplace import Laplace
 from jaxpost.engines.rules.mcmc import Hamiltonian
 from jaxpost.survey.components import Components
+from jaxpost.targets.planning import Attempt
 from jaxpost.targets.source import Targets
 from jaxpost.targets.target import Target
 
@@ -35,6 +34,7 @@ class Result(NamedTuple):
     """Datasets that ended on one rule. Arrays lead with them."""
 
     components: Components
+    attempt: Attempt
     rule: Rule
     marginals: Marginals
     summary: np.ndarray
@@ -44,7 +44,7 @@ class Result(NamedTuple):
 
     def take(self, index: Any) -> "Result":
         """Some of the datasets."""
-        return Result(self.components.take(index), self.rule, *take(self[2:], index))
+        return Result(self.components.take(index), self.attempt, self.rule, *take(self[3:], index))
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def rules_for(method: str, size: int, tolerance: float) -> Sequence[Rule]:
 
 
 def integrate(
-    targets: Targets, found: Components, rules: Sequence[Rule], tolerance: float
+    targets: Targets, attempt: Attempt, found: Components, rules: Sequence[Rule], tolerance: float
 ) -> Iterator[Result]:
     """Every dataset ends on the first rule that meets the tolerance, or on the last one tried.
 
@@ -91,7 +91,7 @@ def integrate(
             turns=rule.turns,
             shared=shared,
         )
-        estimate: Estimate = jax.tree.map(functools.partial(_by_dataset, len(targets)), flat)
+        estimate: Estimate = found.by_dataset(flat)
         log_masses = np.where(found.alive, estimate.log_mass, -np.inf)
         log_mass = logsumexp(log_masses, axis=1)
         shares = np.exp(log_masses - log_mass[:, None])
@@ -123,6 +123,7 @@ def integrate(
                 )
             yield Result(
                 dataclasses.replace(kept, ridges=None),
+                attempt,
                 rule,
                 mixture,
                 summary,
@@ -133,10 +134,6 @@ def integrate(
         if done.all():
             return
         targets, found = targets.take(~done), found.take(~done)
-
-
-def _by_dataset(count: int, leaf: np.ndarray) -> np.ndarray:
-    return leaf.reshape(count, -1, *leaf.shape[1:])
 
 
 def _work(targets: Targets, rule: Rule) -> float:

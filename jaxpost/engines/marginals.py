@@ -83,8 +83,9 @@ def quantiles(shared: tuple[Static, Array], marginals: Marginals) -> Array:
     return values_at(space, jnp.where(levels == 0, -jnp.inf, jnp.where(levels == 1, jnp.inf, free)))
 
 
-def areas_below(space: Static, marginals: Marginals, values: Array) -> Array:
+def areas_below(shared: tuple[Static, None], marginals: Marginals, values: Array) -> Array:
     """P(X <= x), for values shaped (coordinates, points), which may lie outside their domains."""
+    space = shared[0]
     low, high = values_at(space.value, jnp.tile(np.array([-np.inf, np.inf]), (len(values), 1))).T[
         ..., None
     ]
@@ -106,4 +107,4 @@ def shortest_interval(shared: tuple[Static, Array], marginals: Marginals) -> Arr
         return (logits[rows, best], take(jnp.stack([low, high], axis=-1), (rows, best))), None
 
     start = jnp.zeros(space.size), jnp.zeros((space.size, 2))
-    return lax.scan(zoom, start, 16 / 8.0 ** np.arange(_ZOOMS))[0][1]
+    return lax.scan(zoom, start, 16 / 8.0 ** jnp.arange(_ZOOMS))[0][1]

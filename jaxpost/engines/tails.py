@@ -1,7 +1,7 @@
 """Whether a derived quantity has a mean and an sd.
 
 A moment of order k exists if the tail index α, in P(X > x) ~ x^-α, is above k. A quantity can grow
-without bound far out in the posterior, which its ridges or rays of normal scores reveal; or at a pole
+without bound far out in the posterior, which its ridges or far normal scores reveal; or at a pole
 within it, which the most extreme of the points reveal.
 """
 
@@ -67,7 +67,7 @@ def missing_moments(points: WeightedPoints, outlying: Outlying) -> np.ndarray:
 def _diverges(_: None, outward: Array, paths: Paths) -> Array:
     """(sides, orders), from values (sides, paths, stations), as far as those stay finite."""
 
-    def one(values: Array, order: Array) -> Array:
+    def one(values: Array, order: Any) -> Array:
         finite = jnp.where(
             jnp.isfinite(values), values.shape[-1], np.arange(values.shape[-1])[None]
         ).min(axis=-1)

@@ -31,13 +31,13 @@ EVENT, CUT_OFF = "event", "censor_at"
 class Windows(NamedTuple):
     """Ranges (low, high] of the underlying outcome."""
 
-    kept: Array
+    kept: Any
     """Whether such an outcome reaches the data at all."""
-    seen: Array
-    own: Array
+    seen: Any
+    own: Any
     """The range that the outcome lies in, if it is not seen."""
-    span: Array | None
-    """The range to which outcomes are truncated."""
+    span: Any
+    """The range to which outcomes are truncated, or None."""
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ def continued(table: Table, *, bold: bool) -> Table:
 
 
 def soars(table: Table) -> bool:
-    """Whether a prior rises ever faster at an end of its table, which no likelihood may outweigh."""
+    """Whether a prior rises ever faster at an end of its table."""
     if len(table.curved) != 1 or table.space.real_coordinates[table.curved]:
         return False
     sound, half = table.coefficients[:, np.isfinite(table.coefficients[0])], table.layout[2] / 2
@@ -90,7 +90,7 @@ def _gaps(
 def _continue(pieces: np.ndarray, side: int, most_bend: float) -> None:
     """Fill, in place, each run of missing pieces that reaches one end of the second axis.
 
-    The first axis holds the powers along it. Any others hold another coordinate's powers and pieces.
+    The first axis holds the powers along it; any others are those of a second coordinate.
     """
     ordered = pieces[:, ::side]
     for line in np.ndindex(pieces.shape[3:]):

@@ -188,7 +188,8 @@ class Posterior:
             lost := np.isnan(outcomes[has_numbers(self._solution.causes)]).sum()
         ):
             warn(
-                f"{lost:,} draws are NaN: the density could not be inverted there. Check that it is normalised, or give the model a sampler with `sample=`."
+                f"{lost:,} draws are NaN: the density could not be inverted there. "
+                "Check that it is normalised, or give the model a sampler with `sample=`."
             )
         return self._batched(outcomes if has_rows else outcomes[:, :, 0])
 

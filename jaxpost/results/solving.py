@@ -16,13 +16,15 @@ from jaxpost.core.space import Space
 from jaxpost.core.trees import Static, take
 from jaxpost.engines.derived import JointSolution
 from jaxpost.engines.exact import ExactSolution
+from jaxpost.engines.integrals import Integrals
 from jaxpost.engines.numerical import NumericalSolution
 from jaxpost.engines.solution import ByName, Solution
 from jaxpost.families.base import Conjugate
 from jaxpost.priors import named
 from jaxpost.results.problem import Problem, flattened, statistics_of
 from jaxpost.targets.planning import plan
-from jaxpost.targets.source import Rows, Source
+from jaxpost.targets.source import Source
+from jaxpost.targets.store import Store
 
 METHODS = ("auto", "exact", "quadrature", "importance", "mcmc", "laplace")
 LEAST_TOLERANCE = 1e-6
@@ -76,7 +78,7 @@ def _numerical(problem: Problem, shape: tuple[int, ...]) -> Solution:
     model, reduced, parts = problem.model, problem.reduced, problem.parts
     if isinstance(model, Conjugate):
         parts = tuple(part._replace(datasets=part.datasets.copied()) for part in parts)
-    rows = Rows(model, parts, reduced.observations)
+    rows = Store(model, parts, reduced.observations)
     how = plan(
         model, problem.prior, problem.free, lambda: rows.sample(problem.known), problem.tolerance
     )
@@ -100,7 +102,9 @@ def _numerical(problem: Problem, shape: tuple[int, ...]) -> Solution:
         owners,
         problem.tolerance,
     )
-    solution = NumericalSolution(source, reduced.causes[owners], problem.prior, problem.method)
+    solution = NumericalSolution(
+        Integrals(source, reduced.causes[owners], problem.prior, problem.method)
+    )
     return solution if source.space.elementwise else JointSolution(solution, problem.tolerance)
 
 

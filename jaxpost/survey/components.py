@@ -46,6 +46,10 @@ class Components:
         each = self.positions, self.peaks, self.alive, self.lacking, self.commonest, self.ridges
         return Components(*take(each, index), self.settings)  # type: ignore[call-arg]
 
+    def by_dataset(self, tree: Tree) -> Tree:
+        """Results for `members`, with an axis of datasets and one of components."""
+        return _unflat(tree, len(self.positions))
+
     def members(
         self, targets: Targets, detail: Detail
     ) -> tuple[Targets, tuple[Peak, Any, Ridges | None]]:
@@ -77,12 +81,10 @@ class Surveyed(NamedTuple):
     """Their positions are within the piece."""
 
 
-def survey(
-    piece: Piece, causes: np.ndarray, prior: Any, settings: np.ndarray, *, surely_proper: bool
-) -> Surveyed:
+def survey(piece: Piece, prior: Any, settings: np.ndarray, *, surely_proper: bool) -> Surveyed:
     """Decide by theorem where there is one, and by probing otherwise."""
     targets, model = piece.for_survey, piece.targets.frame.model
-    space, causes = targets.frame.space, causes.copy()
+    space, causes = targets.frame.space, piece.causes.copy()
     lacking, theorem = np.zeros((len(targets), space.size, 2, 2), bool), None
     known = isinstance(prior, str) and piece.plain
     if known and isinstance(model, Glm) and prior != "reference" and targets.each.windows is None:
@@ -94,7 +96,7 @@ def survey(
         for name, indices in theorem.tail_indices.items():
             for side, index in enumerate(indices):
                 lacking[:, space.owners.index(name), side] = np.reshape(index, (-1, 1)) <= [1, 2]
-    live, groups = np.flatnonzero(causes == 0), []
+    live, groups = np.flatnonzero(causes == 0), list[Components]()
     if len(live):
         trusted = theorem is not None or surely_proper
         causes[live], groups = _by_probing(
@@ -138,7 +140,7 @@ def _by_probing(
     members, each = _with_settings(targets, settings), take(outline, np.arange(count).repeat(parts))
     first = peaks.quick_search(members, each)
     found, probe = first.peak, _probed(members, first.peak, each.commonest)
-    causes, counts = probe.cause.copy(), np.ones(len(members), int)
+    causes, counts = probe.cause.copy(), np.ones_like(probe.cause, int)
     hard = (
         ~first.settled
         | peaks.ran_away(members, found)

@@ -126,8 +126,8 @@ def _search(target: Target, guesses: Array, basis: Array, steps: Array) -> Searc
     if len(basis) >= _LBFGS_FROM:
         guesses = jnp.column_stack([_by_lbfgs(target, guesses[:, 0]), guesses])
     if len(basis) == 1:  # a line takes fewer trials at once than there are guesses
-        found = target.heights(guesses)
-        guesses = guesses[:, jnp.argmax(jnp.where(found > FLOOR, found, -jnp.inf)), None]
+        heights = target.heights(guesses)
+        guesses = guesses[:, jnp.argmax(jnp.where(heights > FLOOR, heights, -jnp.inf)), None]
     # A leap of many decades could land where the density is all rounding, and looks high.
     longest = np.where(target.space.real_coordinates, np.inf, _LONGEST_LOG_STEP)
     found = climb(target.heights, guesses, basis, steps, lambda _: _ENOUGH, longest=longest)

@@ -109,7 +109,7 @@ def trace(target: Target, peak: Peak, commonest: Array, *, dense: bool = False) 
     hinted = np.isin(others(size), starts.locations(target.space))
     follow = functools.partial(_follow, target, peak, commonest, dense)
     each = np.arange(size), order, hinted, target.space.real_coordinates
-    lanes = [a.repeat(2, axis=0) for a in each] + [
+    lanes: list[Any] = [a.repeat(2, axis=0) for a in each] + [
         np.tile(SIDES, size),
         limits(target.space).ravel(),
     ]
@@ -215,7 +215,9 @@ def _conditional_peaks(
     # So far below the peak, a ridge that is hard to find is not worth making its neighbours wait.
     hopeless = first.height - 3000 - 100 * target.count
 
-    def advance(state: tuple[Peak, Array, Array], station: tuple[Array, Array, Array]) -> Any:
+    def advance(
+        state: tuple[Peak, Array, Array], station: tuple[Array, ...]
+    ) -> tuple[Any, tuple[Peak, Array]]:
         (last, slope, growth), (at, gap, behind, bent) = state, station
         ahead = last.point[:, None] + slope[:, None] * jnp.stack([gap, bent, 0 * gap])[None]
         spikes = jnp.where(jnp.isnan(hints), (ahead[:, :1] + ahead[:, 1:2]) / 2, hints)
@@ -307,9 +309,9 @@ def points_near(ridges: Ridges, peak: Peak, is_real: np.ndarray, spread: bool) -
     """(coordinates, ridges, sides, offsets, stations): on each ridge, and beside it if `spread`."""
     size = len(peak.point)
     axes = np.eye(size - 1)[:, : (size - 1) * spread]
-    offsets = np.hstack([np.zeros((size - 1, 1)), axes, -axes])
+    offsets = jnp.hstack([np.zeros((size - 1, 1)), axes, -axes])
 
-    def of_ridge(k: Array, ridge: Ridges, real: Array) -> Array:
+    def of_ridge(k: Any, ridge: Ridges, real: Array) -> Array:
         widths = jnp.diagonal(ridge.bases, axis1=-2, axis2=-1)
         # In a funnel the other side of the ridge is a factor away, however narrow the ridge is.
         steps = jnp.where(real[None, None], 3.0, jnp.maximum(3.0, jnp.minimum(1.5 / widths, 1e3)))

@@ -1,4 +1,4 @@
-"""The mode of a built-in regression by Fisher scoring, which is Firth's method under Jeffreys' prior."""
+"""A built-in regression's mode by Fisher scoring: under Jeffreys' prior, Firth's method."""
 
 from typing import Any, NamedTuple
 
@@ -27,7 +27,7 @@ class _State(NamedTuple):
 
 
 def score(target: Target, penalty: Any) -> tuple[Peak, Array]:
-    """The peak, without its height, and a `Cause`. `penalty` is 1 for Jeffreys' prior, 0 for flat."""
+    """The peak without its height, and a `Cause`. `penalty` is 1 for Jeffreys, 0 for flat."""
     model = target.frame.model
     assert isinstance(model, Glm)
     rows, weights = target.seen.flat()

@@ -268,4 +268,4 @@ def _why_undefined(density: Density) -> Cause:
     space: Space = density.space
     causes = density.at_points(near_points(space, 8))[1]
     irregular = all(Cause(cause).status is Status.NOT_REGULAR for cause in causes)
-    return Cause(np.bincount(causes).argmax()) if irregular else Cause.NONE
+    return list(Cause)[np.bincount(causes).argmax()] if irregular else Cause.NONE

@@ -37,8 +37,11 @@ class Blocks(NamedTuple):
 
         def block(i: Any) -> Array:
             rows, weights = take(self, i)
+            terms = jax.vmap(function)(rows)
+            if jax.default_backend() != "cpu":  # there a product is a library call, and a sum fuses
+                return (weights[:, None] * terms).sum(axis=0)
             # A product with the weights is vectorised on a CPU; a sum over this axis is not.
-            return jnp.matmul(weights, jax.vmap(function)(rows), precision="highest")
+            return jnp.matmul(weights, terms, precision="highest")
 
         if len(self.weights) == 1:
             return block(0)
@@ -81,8 +84,10 @@ class Ragged(NamedTuple):
     def beside(self, other: "Ragged") -> "Ragged":
         """Each dataset's rows from both."""
         order = np.argsort(np.concatenate([self.owners, other.owners]), kind="stable")
-        both = jax.tree.map(lambda *parts: np.concatenate(parts)[order], self[:2], other[:2])
-        return Ragged(*both, self.sizes + other.sizes)
+        columns, weights = jax.tree.map(
+            lambda *parts: np.concatenate(parts)[order], self[:2], other[:2]
+        )
+        return Ragged(columns, weights, self.sizes + other.sizes)
 
     def distinct(self) -> "Ragged":
         """Equal rows of a dataset as one, with the sum of their weights."""
@@ -113,7 +118,9 @@ class Ragged(NamedTuple):
         `filler` stands in if there is no row at all.
         """
         capacity = 1 << (max(int(self.sizes.max()), least) - 1).bit_length()
-        usual = _BLOCK_LENGTHS[min(int(np.searchsorted(SIZE_CLASSES, capacity)), 2)]
+        # On an accelerator each turn of a loop waits for the host, so blocks are longer.
+        size_class = int(np.searchsorted(SIZE_CLASSES, capacity)) + (jax.default_backend() != "cpu")
+        usual = _BLOCK_LENGTHS[min(size_class, 2)]
         shape = len(self.sizes), -1, min(longest, usual, capacity)
         index, real = (a.reshape(shape) for a in self.padded(capacity))
         columns, weights = (filler, np.zeros(1)) if not real.any() else self[:2]

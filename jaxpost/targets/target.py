@@ -161,8 +161,8 @@ class Target:
         def over_nodes(form: Callable[..., Form], row: Values) -> Array:
             return jnp.maximum(each_node(lambda *node: form(*node, row).value), VANISHING)
 
-        def from_statistics(*node: Array) -> Any:
-            products = self._seen_form(*node, take(self.seen.rows, (0, 0))).products or ()
+        def from_statistics(free: Array, setting: Array) -> Any:
+            products = self._seen_form(free, setting, take(self.seen.rows, (0, 0))).products or ()
             return sum(factor * self.statistics[k] for k, (factor, _) in enumerate(products))
 
         if self.statistics is None:

@@ -131,7 +131,7 @@ def climb(
             (before.blocked | jnp.isnan(found).any()) & ~(trusted & (gain < enough(before.height))),
         )
         grew = jnp.where((bend > 0.25) & (bend < 4), 0.0, jnp.where(bend < 1, 1.0, -1.0))
-        reach = strides
+        reach = jnp.asarray(strides)
         if longest is not None:
             most = (longest / jnp.abs(step)).min()
             reach = jnp.minimum(strides * jnp.minimum(most, 1), most)
@@ -176,7 +176,7 @@ def rounding_noise(
 
 
 def _span(height: Array, span: Any) -> Array:
-    """Far from the peak the heights are huge, and the stencil widens to rise above their rounding."""
+    """Far from the peak, the stencil widens to rise above the rounding of huge heights."""
     return jnp.maximum(span, jnp.sqrt(1e-8 * span * jnp.abs(height)))
 
 

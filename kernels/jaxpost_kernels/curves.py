@@ -34,7 +34,7 @@ class Axis(NamedTuple):
     low: Array
     high: Array
 
-    def position(self, fraction: Array | np.ndarray) -> tuple[Array, Array]:
+    def position(self, fraction: Array | np.ndarray | float) -> tuple[Array, Array]:
         """The point that lies this fraction of the way along, and its slope in the fraction."""
         sinh, cosh = sinh_cosh(self.low + (self.high - self.low) * fraction)
         return self.centre + self.width * sinh, self.width * cosh * (self.high - self.low)

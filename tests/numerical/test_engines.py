@@ -82,7 +82,7 @@ def test_custom_regression_gets_the_prior_of_its_built_in_twin():
     def line(y, x, a, b, sigma):
         return jax_stats.norm.logpdf(y, a + b * x, sigma)
 
-    x = np.array([2020 + np.arange(8.0), np.arange(8.0) ** 2, Y[0]])
+    x = np.array([2020 + np.arange(8.0), np.arange(8.0) ** 2, Y[1]])
     within_tolerance(
         numbers(jp.fit(line, y=Y[::-1], x=x)),
         numbers(jp.fit(jp.LinearRegression(), y=Y[::-1], x=x[..., None])),

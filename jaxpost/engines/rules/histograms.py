@@ -74,7 +74,7 @@ def normal_fit(free: Array, weights: Array, basis: Array) -> tuple[Array, Array]
 
 @pytree
 class Pool:
-    """Draws from weighted points that lie block by block, so evenly spaced uniforms keep them so."""
+    """Draws from weighted points. They lie block by block, as do draws at rising uniforms."""
 
     points: Array
     areas: Array

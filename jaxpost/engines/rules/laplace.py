@@ -20,7 +20,7 @@ _PAIRS, _NODES, _SPAN = 24, 49, 0.02
 
 @dataclass(frozen=True)
 class Laplace(Rule):
-    """Its error is judged by how far the density departs from the normal at a few typical points."""
+    """Its error is how far the density departs from the normal at a few typical points."""
 
     method = "laplace"
 
@@ -62,7 +62,7 @@ class Gaussian:
 
 
 def _polished(target: Target, peak: Peak) -> Peak:
-    """With the Hessian itself, and not the curvature across one sd; unless a kink makes it absurd."""
+    """With the Hessian in place of the curvature across one sd, unless a kink spoils it."""
     found = climb(target.heights, peak.point[:, None], peak.basis, 20, lambda _: 1e-8, span=_SPAN)
     sharp = Peak(*found[:3])
     sound = found.settled & (jnp.abs(sharp.log_volume - peak.log_volume) < 0.5 * len(peak.point))

@@ -87,8 +87,8 @@ class Grid(Rule):
         summary = summary_of(space, curves, survey.lacking)
         # A cruder answer: with every other slice, each off by its own error, and with the mass
         # that lies beyond the ends. The trapezoid rule's error squares as its step halves.
-        crude = (lines + jnp.where(lines > 0, rough / lines, 0.0) / 2 + 3 * rim) / totals
-        crude = Curve.of(slices.axis, jnp.log(jnp.abs(crude + _beyond_the_ends(shares))[:, ::2]))
+        shifted = (lines + jnp.where(lines > 0, rough / lines, 0.0) / 2 + 3 * rim) / totals
+        crude = Curve.of(slices.axis, jnp.log(jnp.abs(shifted + _beyond_the_ends(shares))[:, ::2]))
         weights = masses / totals[..., None]
         undefined = self._beside(unknown, weights, size) * self.outer / 4
         error = in_units(summary - summary_of(space, crude, survey.lacking), summary)
@@ -106,7 +106,7 @@ class Grid(Rule):
         size = target.space.size
         slices = self._slices(target, survey, self._axes(target.space, survey), 0)
         logs = jnp.nan_to_num(slices.log_masses, nan=-jnp.inf, neginf=-jnp.inf)
-        logs, found = logs.reshape(self.outer, *(self.inner,) * (size - 1)), []
+        logs, found = logs.reshape(self.outer, *(self.inner,) * (size - 1)), list[Array]()
         while logs.ndim:
             count = 1025 if logs.ndim == 1 else max(65, min(2 * self.inner - 1, 513))
             areas = jnp.asarray(ndtr(np.linspace(-_WIDEST_SCORE, _WIDEST_SCORE, count)))
@@ -119,7 +119,7 @@ class Grid(Rule):
 
     @property
     def inner_axis(self) -> Axis:
-        """In conditional sds. No node is at 0, where a spike would weigh as much as a whole cell."""
+        """In conditional sds. No node is at 0, where a spike would fill a whole cell."""
         end = math.asinh(self.reach / self.core)
         shift = 0.8 * end / self.inner
         return Axis(0.0, self.core, shift - end, shift + end)  # type: ignore[arg-type]
@@ -128,7 +128,7 @@ class Grid(Rule):
         """The outer axis of each coordinate, which covers its mass and the moments that exist."""
         is_real = space.real_coordinates
 
-        def one(k: Array, ridges: Ridges, sd: Array) -> Axis:
+        def one(k: Any, ridges: Any, sd: Array) -> Axis:
             orders = jnp.asarray(unbounded(space))[k] * (~survey.lacking[k]).all(axis=0).sum()
             # Near the peak, a value is nearly linear in its log.
             onset = jnp.where(jnp.asarray(is_real)[k], 1.0, jnp.minimum(ridges.distances / 10, 1))
@@ -175,7 +175,7 @@ class Grid(Rule):
         return _Slices(axis, centres, bases, free, heights + log_steps)
 
     def _inner_sums(self, masses: Array, size: int) -> tuple[Array, Array, Array]:
-        """By slice: the sum, the signed square of its change without every other node, and its outermost terms."""
+        """By slice: the sum, the signed square of its alternating sum, and its outermost terms."""
         index = np.indices((self.inner,) * (size - 1)).reshape(size - 1, masses.shape[-1])
         rim = ((index == 0) | (index == self.inner - 1)).any(axis=0)
         rules = np.vstack([np.ones_like(rim), rim, (-1.0) ** index])
@@ -207,7 +207,7 @@ class Conditionals:
     grid: Grid = static()
 
     def free(self, source: Source) -> Array:
-        size, places, fractions = len(self.fractions), [], []
+        size, places, fractions = len(self.fractions), list[Array](), []
         for table, z in zip(self.fractions, source.normal((size,)), strict=True):
             score = (z / _WIDEST_SCORE + 1) / 2 * (table.shape[-1] - 1)
             fractions.append(map_coordinates(table, [*places, score], 1, "nearest"))
@@ -254,7 +254,7 @@ def _beyond_the_ends(shares: Array) -> Array:
 
 
 def _disagreement(free: Array, weights: Array, nodes: Array, shares: Array) -> Array:
-    """Between the grids, on bounded functions that are like the first two moments near the middle."""
+    """Between the grids, on bounded functions that are like two moments near the middle."""
     size, modal = len(weights), jnp.take_along_axis(nodes, shares.argmax(axis=1)[:, None], axis=1)
     # Much like the sd of a normal, and finite whatever the tails.
     distances = jnp.abs(nodes - modal) + jnp.diff(nodes).min(axis=1, keepdims=True) / 4
