@@ -6,7 +6,7 @@ within it, which the most extreme of the points reveal.
 """
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp

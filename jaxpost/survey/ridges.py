@@ -28,7 +28,7 @@ SIDES = np.array([-1.0, 1.0])
 _REAL_STATIONS = np.array([2, 4.5, 10, 25, 80, 400, 3e3, 4e4, 6e5, 1e7])  # in sds
 # A log or a logit goes by geometric steps to 16, which is a factor of 1e7, and then further.
 _MIDDLE, _BEYOND = 16.0, np.array([6, 18, 2e3, 4e6])
-_NOISY_LOG, _NOISY_STATION, _MORE_NUDGES = 32.0, 6, np.array([1.3, 1.7, 2.3, 2.9, 3.7, 4.3])
+_NOISY_LOG, _NOISY_STATION, _MORE_NUDGES = 32.0, 6, np.array([1.3, 1.7, 2.3, 2.9, 3.7])
 _RESOLVED_LOGIT = 30.0
 _DENSE_STATIONS = 96
 _STEPS, _DIAGONAL_FROM = 8, 6
@@ -78,6 +78,9 @@ def others(size: int) -> np.ndarray:
 
 def joined(k: Array, own: Array, rest: Array) -> Array:
     """Points (coordinates, ...) from coordinate k and the rest."""
+    if len(rest) == 1:  # much quicker than the gather
+        first = (np.arange(2) == k).reshape(2, *(1,) * own.ndim)
+        return jnp.where(first, own[None], rest)
     index = np.arange(len(rest) + 1)
     order = jnp.where(index == k, len(rest), index - (index > k))
     return jnp.concatenate([rest, own[None]]).at[order].get(mode="promise_in_bounds")
@@ -215,9 +218,7 @@ def _conditional_peaks(
     # So far below the peak, a ridge that is hard to find is not worth making its neighbours wait.
     hopeless = first.height - 3000 - 100 * target.count
 
-    def advance(
-        state: tuple[Peak, Array, Array], station: tuple[Array, ...]
-    ) -> tuple[Any, tuple[Peak, Array]]:
+    def advance(state: tuple[Peak, Array, Array], station: Any) -> tuple[Any, tuple[Peak, Array]]:
         (last, slope, growth), (at, gap, behind, bent) = state, station
         ahead = last.point[:, None] + slope[:, None] * jnp.stack([gap, bent, 0 * gap])[None]
         spikes = jnp.where(jnp.isnan(hints), (ahead[:, :1] + ahead[:, 1:2]) / 2, hints)
@@ -290,7 +291,7 @@ def slices_at(ridges: Ridges, offsets: Array) -> tuple[Array, Array]:
     lengths = jnp.diagonal(bases, axis1=-2, axis2=-1)
     # Each station's share, as a hat function of the distance.
     gaps = jnp.diff(ridges.distances, axis=-1)[..., None]
-    outward = SIDES[:, None, None] * offsets[None, None]
+    outward = SIDES[:, None, None] * lax.optimization_barrier(offsets)[None, None]
     along = jnp.clip((outward - ridges.distances[:, :-1, None]) / gaps, 0, 1).reshape(
         -1, len(offsets)
     )

@@ -13,7 +13,7 @@ from jaxpost_kernels.lanes import any_lane
 
 SIZE_CLASSES = 64 * 16 ** np.arange(6)
 """Datasets up to each of these sizes share their compiled code."""
-_NARROW = 3
+_NARROW, _MANY_NODES = 3, 32
 _BLOCK_LENGTHS = (8, 64, 512)
 
 
@@ -32,13 +32,21 @@ class Blocks(NamedTuple):
         """One block, which needs no loop, so that a gradient can pass back through `total`."""
         return Blocks(*take(self.flat(), None))
 
+    def for_nodes(self, count: int) -> "Blocks":
+        """With many nodes, short blocks go a row at a time, so that no terms are stored."""
+        plain = all(column.ndim == 2 for column in self.rows.values())
+        short = self.weights.shape[1] <= _BLOCK_LENGTHS[0] and jax.default_backend() == "cpu"
+        if count < _MANY_NODES or not (plain and short):
+            return self
+        return Blocks(*take(self.flat(), (slice(None), None)))
+
     def total(self, function: Callable[[dict[str, Array]], Array]) -> Array:
         """The weighted sum of a vector-valued function of a row. Empty blocks cost nothing."""
 
         def block(i: Any) -> Array:
             rows, weights = take(self, i)
             terms = jax.vmap(function)(rows)
-            if jax.default_backend() != "cpu":  # there a product is a library call, and a sum fuses
+            if len(weights) == 1 or jax.default_backend() != "cpu":  # then a sum fuses
                 return (weights[:, None] * terms).sum(axis=0)
             # A product with the weights is vectorised on a CPU; a sum over this axis is not.
             return jnp.matmul(weights, terms, precision="highest")

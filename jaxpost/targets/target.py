@@ -166,7 +166,9 @@ class Target:
             return sum(factor * self.statistics[k] for k, (factor, _) in enumerate(products))
 
         if self.statistics is None:
-            total = self.seen.total(functools.partial(over_nodes, self._seen_form))
+            total = self.seen.for_nodes(free.shape[1]).total(
+                functools.partial(over_nodes, self._seen_form)
+            )
         else:
             total = jnp.maximum(each_node(from_statistics), VANISHING)
         if self.windows is None:

@@ -167,6 +167,7 @@ class Grid(Rule):
         )
         free = joined(k, jnp.broadcast_to(own[:, None], rest.shape[1:]), rest)
         log_steps += jnp.log(jnp.diagonal(bases)).sum(axis=-1)[:, None] + log_cells[None]
+        free = jax.lax.optimization_barrier(free)
         heights = target.heights(free.reshape(size, -1)).reshape(self.outer, -1)
         # Far past its own axis a coordinate has no mass, and the density may be all rounding.
         low, high = (axes.position(end)[0] for end in (-_MARGIN, 1 + _MARGIN))
