@@ -1,6 +1,6 @@
 """Jeffreys priors and posteriors for thousands to millions of datasets at once, on JAX."""
 
-from jaxpost import priors
+from jaxpost import plots, priors
 from jaxpost.core.domains import (
     choices,
     counts,
@@ -36,12 +36,20 @@ from jaxpost.models.custom import model
 from jaxpost.models.reparameterised import check_invariance, reparameterise
 from jaxpost.priors.bound import Prior, independence, jeffreys, prior, reference
 from jaxpost.results.posterior import Posterior
+from jaxpost.studies.arms import contrast
+from jaxpost.studies.calibrating import calibration
+from jaxpost.studies.decision import Decision
+from jaxpost.studies.local import sensitivity
+from jaxpost.studies.repeated import coverage, operating_characteristics
+from jaxpost.studies.sweeps import Sweep, sweep
+from jaxpost.studies.tipping import tipping_points
 
 __all__ = [
     "Bernoulli",
     "Beta",
     "Binomial",
     "Cauchy",
+    "Decision",
     "Exponential",
     "Gamma",
     "GammaPoisson",
@@ -66,12 +74,16 @@ __all__ = [
     "ProbitRegression",
     "Status",
     "StudentT",
+    "Sweep",
     "Weibull",
+    "calibration",
     "censored",
     "check_invariance",
     "choices",
+    "contrast",
     "counts",
     "covariance",
+    "coverage",
     "each_row",
     "fisher",
     "fit",
@@ -82,13 +94,18 @@ __all__ = [
     "location_scale",
     "model",
     "observed_information",
+    "operating_characteristics",
+    "plots",
     "positive",
     "prior",
     "priors",
     "real",
     "reference",
     "reparameterise",
+    "sensitivity",
     "simplex",
+    "sweep",
+    "tipping_points",
     "truncated",
     "unit",
     "vector",

@@ -1,10 +1,8 @@
 """The entry point for posteriors."""
 
-import dataclasses
 from typing import Any
 
-from jaxpost.core.model import Model, Values, bind
-from jaxpost.models.censoring import with_censoring_keywords
+from jaxpost.core.model import Model, Values
 from jaxpost.priors.named import DEFAULT
 from jaxpost.results.posterior import Posterior
 from jaxpost.results.problem import DEFAULT_TOLERANCE, Problem
@@ -45,8 +43,4 @@ def fit(
     >>> jp.fit(jp.Normal(), y=[1, 2, 3, 4, 5]).interval(0.95)["mu"].round(4)
     array([1.0368, 4.9632])
     """
-    model, known = bind(with_censoring_keywords(model, {**known, **(inputs or {})}), known, inputs)
-    problem = dataclasses.replace(
-        Problem.of(model, data, y, by, known, prior), method=method, tolerance=tol
-    )
-    return Posterior.of(problem)
+    return Posterior.of(Problem.of_call(model, data, y, by, known, inputs, prior, method, tol))

@@ -6,13 +6,14 @@ import typer
 
 from jaxpost.cli.fit import fit
 from jaxpost.cli.prior import prior
+from jaxpost.cli.studies import coverage, sweep, tipping
 from jaxpost.io.writing import printable
 
 USAGE_ERROR = 2
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(fit)
-app.command()(prior)
+for command in (fit, prior, sweep, tipping, coverage):
+    app.command()(command)
 
 
 @app.callback()

@@ -11,7 +11,15 @@ import typer
 
 import jaxpost as jp
 from jaxpost.cli.models import load_model
-from jaxpost.cli.options import ModelOption, OutputOption, PriorOption, assignments, check_output
+from jaxpost.cli.options import (
+    MOST_POINTS,
+    ModelOption,
+    OutputOption,
+    PriorOption,
+    assignments,
+    check_outputs,
+    numbers_of,
+)
 from jaxpost.core.messages import unknown
 from jaxpost.core.space import Space, element_names
 from jaxpost.data.reading import value_ndim
@@ -19,7 +27,6 @@ from jaxpost.io.reading import column_names, read_table
 from jaxpost.io.writing import emit
 from jaxpost.priors.table import constrained
 
-_MOST_POINTS = 10**7
 _AT = (
     "NAME=VALUES: a list such as 0.5,1,2, or START:STOP:COUNT, or START:STOP:COUNT:log. "
     "Every combination is tabulated; a parameter that is left out gets typical values."
@@ -39,7 +46,7 @@ def prior(
 
     Example: jaxpost prior --model lifetimes.py:weibull --at shape=0.5,1,2 --at scale=1:100:3:log
     """
-    check_output(output, Path(model.rpartition(":")[0]), *([data] if data else []))
+    check_outputs(output, None, Path(model.rpartition(":")[0]), *([data] if data else []))
     chosen = load_model(model)
     known = {
         name: _known(chosen, name, text, data) for name, text in assignments("--set", fixed).items()
@@ -70,7 +77,7 @@ def _known(model: jp.Model, name: str, text: str, data: Path | None) -> Any:
     is_vector = is_declared and bool(value_ndim(model, name))
     items = [item.strip() for item in text.split(",")]
     if data is None or (items[0] not in column_names(data) and not items[0][:1].isalpha()):
-        values = _numbers(name, text)
+        values = numbers_of(name, text)
         return values[:, None] if is_vector and name in model.inputs else values
     columns = read_table(data, items, [])
     rows = np.column_stack([columns[item] for item in items])
@@ -88,7 +95,7 @@ def _grid(space: Space, given: dict[str, str]) -> pd.DataFrame:
     for name, domain in space.items:
         named = [element for element in elements[name] if element in given]
         if len(named) == len(elements[name]):
-            factors += [_numbers(element, given[element])[:, None] for element in named]
+            factors += [numbers_of(element, given[element])[:, None] for element in named]
         elif named or domain.discrete:
             raise ValueError(f"Give --at for each of {', '.join(elements[name])}.")
         else:
@@ -96,21 +103,8 @@ def _grid(space: Space, given: dict[str, str]) -> pd.DataFrame:
             steps = [0.0] if domain.shape or len(space.items) > 3 else np.log([0.5, 1, 2])
             factors.append(constrained(own, np.outer(steps, np.ones(own.size)))[0].round(12))
     sizes = [len(factor) for factor in factors]
-    if np.prod(sizes, dtype=float) > _MOST_POINTS:
-        raise ValueError(f"The grid has more than the {_MOST_POINTS:,} points allowed.")
+    if np.prod(sizes, dtype=float) > MOST_POINTS:
+        raise ValueError(f"The grid has more than the {MOST_POINTS:,} points allowed.")
     chosen = np.unravel_index(np.arange(np.prod(sizes)), sizes)
     rows = np.hstack([factor[index] for factor, index in zip(factors, chosen, strict=True)])
     return pd.DataFrame(rows, columns=known)
-
-
-def _numbers(name: str, text: str) -> np.ndarray:
-    try:
-        if ":" not in text:
-            return np.array([float(item) for item in text.split(",")])
-        start, stop, count, *scale = text.split(":")
-        if scale in ([], ["log"]) and 0 < int(count) <= _MOST_POINTS:
-            ends = float(start), float(stop)
-            return np.geomspace(*ends, int(count)) if scale else np.linspace(*ends, int(count))
-    except ValueError:
-        pass
-    raise ValueError(f"{name}={text} is neither a list of numbers nor START:STOP:COUNT[:log].")

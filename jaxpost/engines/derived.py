@@ -38,6 +38,7 @@ _GROUP_VALUES = 2**18
 _BLOCKS = 8  # of the Sobol sequence; how much they disagree is the error estimate
 _STANDARD_ERRORS = 2.5
 _WIDEST_SCORE = 8.5
+_RIM_AREA, _RIM_POINTS = 1e-7, 2048
 
 
 class _Question(NamedTuple):
@@ -244,11 +245,22 @@ def _answer(
         unit = np.where(missing[:, 1] == 0, whole.moments()[:, 1], quarter)
         if question.kind == "summary":
             values[:, :2] = np.where(missing == 0, values[:, :2], missing)
+            if outlying and outlying.paths is not None:
+                miss[:, :2] += _from_the_rim(whole)
             miss[:, :2][missing != 0] = 0
     miss[miss <= 1e-14 * np.abs(values)] = 0  # a constant has no sd to measure rounding against
     error = np.nan_to_num(np.where(miss == 0, 0, miss / unit[:, None]), nan=np.inf).max(axis=1)
     undefined = np.isnan(x).any(axis=1)
     return np.where(undefined[:, None], np.nan, values), np.where(undefined, np.nan, error)
+
+
+def _from_the_rim(points: WeightedPoints) -> np.ndarray:
+    """What the outermost mass adds to the mean and the sd. A grid ends soon after it."""
+    mean, sd = points.moments().T[..., None]
+    x, weights = points.extremes(_RIM_POINTS)
+    weights = np.where(np.cumsum(weights, axis=-1) < _RIM_AREA, weights, 0.0)
+    shares = weights * abs(x - mean), weights * (x - mean) ** 2 / np.where(sd > 0, 2 * sd, 1)
+    return np.column_stack([share.sum(axis=(0, 2)) for share in shares])
 
 
 def _scores(normals: int, uniforms: int, count: int) -> tuple[tuple[Array, Array], np.ndarray]:

@@ -128,6 +128,8 @@ class Gaussian(Conjugate):
                 return None
             found = self.prior_law(prior[self.scale], (self.scale,))
             return found and (self._with_flat_location(found[0]), found[1])
+        if isinstance(prior, priors.Power) and free == (self.scale,):
+            return PowerGamma(*map(constant, ((prior.k + 1) * self._power, 0, self._power))), ()
         if isinstance(prior, _VARIANCE_PRIORS) and self.accepts(prior, free):
             return prior.law(), prior.batch_shape
         found = super().prior_law(prior, free)

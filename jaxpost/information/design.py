@@ -52,7 +52,7 @@ class Design:
             raise TypeError(
                 "Inputs must be concrete arrays: bind them outside of jit, vmap or grad."
             )
-        columns = {name: _as_rows(model, name, value) for name, value in known.items()}
+        columns = {name: as_rows(model, name, value) for name, value in known.items()}
         shapes = {name: column.shape[1:] for name, column in columns.items()}
         model = model.sized(value_shapes(model, at or {}) | shapes)
         for name, column in columns.items():
@@ -127,7 +127,8 @@ def value_shapes(model: Model, values: Values) -> dict[str, tuple[int, ...]]:
     }
 
 
-def _as_rows(model: Model, name: str, value: Any) -> np.ndarray:
+def as_rows(model: Model, name: str, value: Any) -> np.ndarray:
+    """One value, or an array whose first axis is rows, as (rows, *its own shape)."""
     if isinstance(value, str):
         raise TypeError(f"{name}={value!r}: there is no table here, so give the values themselves.")
     array, own_ndim = numbers(value, name).astype(np.float64), value_ndim(model, name)

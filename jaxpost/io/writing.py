@@ -1,11 +1,13 @@
-"""Writing tables so that labels stay text and no earlier file is harmed."""
+"""Writing tables and pictures so that labels stay text and no earlier file is harmed."""
 
+import contextlib
 import os
 import re
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import pandas as pd
 
@@ -26,6 +28,12 @@ def emit(table: pd.DataFrame, path: Path | None) -> None:
         _write_csv(table, sys.stdout)
 
 
+def save_picture(figure: Any, path: Path) -> None:
+    """In the format that the name's ending says."""
+    with _replacing(path) as draft:
+        figure.savefig(draft, dpi=130)
+
+
 def printable(text: str) -> str:
     """The text with control characters spelled out, so that it cannot drive a terminal."""
     return _CONTROL.sub(lambda match: repr(match.group())[1:-1], text)
@@ -36,11 +44,17 @@ def _save(table: pd.DataFrame, path: Path) -> None:
         with path.open("w", encoding="utf-8", newline="") as stream:
             _write_csv(table, stream)
         return
+    with _replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as stream:
+        _write_csv(table, stream)
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """A draft that takes the path's place only once it is whole."""
     target = path.resolve()
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".jaxpost-") as folder:
-        draft = Path(folder, target.name)
-        with draft.open("w", encoding="utf-8", newline="") as stream:
-            _write_csv(table, stream)
+        draft = Path(folder, path.name)
+        yield draft
         if target.exists():
             draft.chmod(target.stat().st_mode)
         os.replace(draft, target)

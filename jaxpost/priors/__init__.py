@@ -13,7 +13,9 @@ from jaxpost.priors.conjugate import (
     NormalInverseWishart,
     ScaledInverseChi2,
 )
+from jaxpost.priors.grids import scale_choices, towards_flat
 from jaxpost.priors.invariant import Power, Tilt
+from jaxpost.priors.mixture import Mixture
 
 __all__ = [
     "Beta",
@@ -21,6 +23,7 @@ __all__ = [
     "Gamma",
     "InverseGamma",
     "InverseWishart",
+    "Mixture",
     "MultivariateNormal",
     "MultivariateNormalInverseGamma",
     "Normal",
@@ -29,4 +32,6 @@ __all__ = [
     "Power",
     "ScaledInverseChi2",
     "Tilt",
+    "scale_choices",
+    "towards_flat",
 ]

@@ -114,15 +114,24 @@ def _of_law(space: Space, prior: ConjugatePrior, over: Names) -> Density:
             f"{prior} does not fit the parameters {', '.join(over)}. "
             "Give a dict with a prior for each."
         )
-    if isinstance(law, NormalInverseGamma) and over[1] != "variance":
-        if over[1] != "sigma":
-            raise ValueError(f"{prior} needs a second parameter named sigma or variance.")
-        law = dataclasses.replace(
-            law, spread=dataclasses.replace(law.spread, power=law.spread.power / 2)
-        )
+    law = jax.tree.map(
+        lambda part: _on_declared_spread(part, prior, over),
+        law,
+        is_leaf=lambda part: isinstance(part, Law),
+    )
     kinds = [type(d) if d.scalar.shape else d.scalar for d in (domains[name] for name in over)]
     own = tuple(kinds) == prior.supports
     return OfLaw(space, over, elementwise, bool(map_datasets(_is_proper, each).all()), own, law)
+
+
+def _on_declared_spread(law: Any, prior: ConjugatePrior, over: Names) -> Any:
+    if not isinstance(law, NormalInverseGamma) or over[1] == "variance":
+        return law
+    if over[1] != "sigma":
+        raise ValueError(f"{prior} needs a second parameter named sigma or variance.")
+    return dataclasses.replace(
+        law, spread=dataclasses.replace(law.spread, power=law.spread.power / 2)
+    )
 
 
 def _is_proper(_: None, law: Law) -> Array:

@@ -5,6 +5,7 @@ Zero shapes, rates and counts, and an infinite sd, are allowed. They are the imp
 
 import dataclasses
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -32,12 +33,12 @@ class ConjugatePrior(ABC):
     def __post_init__(self) -> None:
         series = [
             v
-            for n, v in self._values().items()
+            for n, v in self.hyperparameters.items()
             if isinstance(v, pd.Series) and n not in self.own_axes
         ]
         indexes = [each.index for each in series if not isinstance(each.index, pd.RangeIndex)]
         object.__setattr__(self, "indexes", indexes)
-        values = {name: self._checked(name, value) for name, value in self._values().items()}
+        values = {name: self._checked(name, value) for name, value in self.hyperparameters.items()}
         cuts = {name: value.ndim - self.own_axes.get(name, 0) for name, value in values.items()}
         own = {name: value.shape[cuts[name] :] for name, value in values.items()}
         if len({size for shape in own.values() for size in shape}) > 1:
@@ -51,9 +52,18 @@ class ConjugatePrior(ABC):
             object.__setattr__(self, name, np.broadcast_to(value, batch + own[name]))
 
     @property
+    def hyperparameters(self) -> dict[str, np.ndarray]:
+        """Each is (*batch shape, *its own shape)."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def rebuilt(self, values: Sequence[Any]) -> "ConjugatePrior":
+        """The same kind of prior with other hyperparameters, in their order."""
+        return type(self)(*values)
+
+    @property
     def batch_shape(self) -> tuple[int, ...]:
         """The shape that the hyperparameters share, less their own axes."""
-        name, value = next(iter(self._values().items()))
+        name, value = next(iter(self.hyperparameters.items()))
         return value.shape[: value.ndim - self.own_axes.get(name, 0)]
 
     @property
@@ -68,12 +78,9 @@ class ConjugatePrior(ABC):
     def __repr__(self) -> str:
         shown = [
             f"{name}={value:g}" if value.ndim == 0 else f"{name}=<array {value.shape}>"
-            for name, value in self._values().items()
+            for name, value in self.hyperparameters.items()
         ]
         return f"{type(self).__name__}({', '.join(shown)})"
-
-    def _values(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def _checked(self, name: str, given: Any) -> np.ndarray:
         value, axes = np.array(given, np.float64), self.own_axes.get(name, 0)

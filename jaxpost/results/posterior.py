@@ -1,12 +1,14 @@
 """The result of every fit."""
 
+import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
+from jaxpost import plots
 from jaxpost.batch.draws import map_draws
 from jaxpost.core.functions import check_arguments
 from jaxpost.core.messages import unknown
@@ -18,7 +20,7 @@ from jaxpost.engines.derived import DerivedSolution
 from jaxpost.engines.solution import SEE_PROBLEMS, ByName, Solution
 from jaxpost.families.base import Family
 from jaxpost.priors.named import describe
-from jaxpost.results import tables
+from jaxpost.results import pictures, tables
 from jaxpost.results.prediction import predictive
 from jaxpost.results.problem import DEFAULT_TOLERANCE, Problem, flattened
 from jaxpost.results.solving import solve
@@ -73,9 +75,14 @@ class Posterior:
         return self._problem.labels
 
     @property
+    def causes(self) -> np.ndarray:
+        """The small integers behind `status`, which `problems` puts into words."""
+        return self._solution.causes.reshape(self.batch_shape)
+
+    @property
     def status(self) -> Any:
         """A `Status` per dataset: an object array of the batch shape, or one `Status`."""
-        return statuses(self._solution.causes.reshape(self.batch_shape))
+        return statuses(self.causes)
 
     @property
     def error(self) -> np.ndarray:
@@ -99,6 +106,11 @@ class Posterior:
     def sd(self) -> ByName:
         """Marginal standard deviations: inf where one diverges, NaN where it is undefined."""
         return self._named(self._solution.moments()[1])
+
+    def moments(self) -> tuple[ByName, ByName]:
+        """`mean` and `sd` together."""
+        means, sds = self._solution.moments()
+        return self._named(means), self._named(sds)
 
     def mode(self) -> ByName:
         """The joint mode in the declared parameters; NaN where there are several."""
@@ -216,7 +228,9 @@ class Posterior:
         solution = DerivedSolution(self._solution, tuple(named.items()), tol)
         if (solution.causes != self._solution.causes).any():
             warn_of(solution.causes, "datasets", SEE_PROBLEMS)
-        return Posterior(self._problem, solution, self.batch_shape)
+        derived = copy.copy(self)
+        derived._solution = solution
+        return derived
 
     def update(
         self,
@@ -233,7 +247,7 @@ class Posterior:
         """
         if type(self._solution) is DerivedSolution:
             raise ValueError("Update the posterior of the parameters, then derive again.")
-        return Posterior.of(extended(self._problem, data, y, by, {**known, **(inputs or {})}))
+        return self._refitted(extended(self._problem, data, y, by, {**known, **(inputs or {})}))
 
     def log_evidence(self) -> np.ndarray:
         """Each dataset's log marginal likelihood. It is refused under an improper prior."""
@@ -256,7 +270,7 @@ class Posterior:
             "status": tables.status_column(causes.repeat(len(names))),
         }
         rows = np.arange(len(causes)).repeat(len(names))
-        return tables.labelled(columns, rows, self.batch_shape, self.labels)
+        return self.labelled(columns, rows, self.batch_shape, self.labels)
 
     def problems(self) -> pd.DataFrame:
         """A row for each dataset that is not `OK`: its size, status, cause and remedy."""
@@ -268,7 +282,40 @@ class Posterior:
             "cause": np.array([cause.text for cause in Cause], object)[causes],
             "remedy": np.array([cause.remedy for cause in Cause], object)[causes],
         }
-        return tables.labelled(columns, rows, self.batch_shape, self.labels)
+        return self.labelled(columns, rows, self.batch_shape, self.labels)
+
+    def plot(self, dataset: Any = None) -> Any:
+        """A matplotlib figure: a forest plot, or for one dataset its prior, likelihood and posterior.
+
+        `dataset` is a label, or a position in the batch.
+        """
+        if dataset is None and math.prod(self.batch_shape) > 1:
+            return plots.forest(self.summary())
+        by_label = dataset is not None and self.labels is not None and len(self.batch_shape) == 1
+        if by_label and dataset not in self.labels:  # type: ignore[operator]
+            raise unknown("dataset", str(dataset), map(str, self.labels))  # type: ignore[arg-type]
+        at = self.labels.get_loc(dataset) if by_label else dataset  # type: ignore[union-attr]
+        position = (
+            0 if at is None else int(np.arange(self.causes.size).reshape(self.batch_shape)[at])
+        )
+        return plots.densities(pictures.curves(*self._alone(position)))
+
+    def element(self, values: ByName, name: str) -> np.ndarray:
+        """One number's part of a result by parameter; `name` may be "beta[1]"."""
+        parameter, at = self._element(name)
+        if len(at) < len(self._solution.shapes[parameter]):
+            raise ValueError(f"Pick one element of {name}, as in '{name}[0]'.")
+        return values[parameter][(..., *at)]
+
+    def labelled(
+        self,
+        columns: Mapping[str, object],
+        rows: np.ndarray,
+        shape: tuple[int, ...],
+        labels: pd.Index | None,
+    ) -> pd.DataFrame:
+        """A table of the columns, after those that name each of `rows` in a batch like this one."""
+        return tables.labelled(columns, rows, shape, labels)
 
     def __repr__(self) -> str:
         count = math.prod(self.batch_shape)
@@ -283,7 +330,14 @@ class Posterior:
             lines.append(f"  dropped:  {dropped:,} rows with missing values")
         return "\n".join(lines)
 
-    def _tails(self, name: str, bound: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _refitted(self, problem: Problem) -> "Posterior":
+        return Posterior.of(problem)
+
+    def _alone(self, position: int) -> tuple[Problem, Solution, tuple[int, ...], int]:
+        """What one posterior was made from, and its place there."""
+        return self._problem, self._solution, self.batch_shape, position
+
+    def _element(self, name: str) -> tuple[str, tuple[int, ...]]:
         shapes = self._solution.shapes
         elements = {
             element: (parameter, at)
@@ -293,8 +347,11 @@ class Posterior:
         choices = {**{parameter: (parameter, ()) for parameter in shapes}, **elements}
         if name.replace(" ", "") not in choices:
             raise unknown("parameter", name, choices)
-        parameter, at = choices[name.replace(" ", "")]
-        own, x = shapes[parameter], numbers(bound, "A bound").astype(np.float64)
+        return choices[name.replace(" ", "")]
+
+    def _tails(self, name: str, bound: Any) -> tuple[np.ndarray, np.ndarray]:
+        parameter, at = self._element(name)
+        own, x = self._solution.shapes[parameter], numbers(bound, "A bound").astype(np.float64)
         wanted = self.batch_shape + (() if at else own)
         fits = all(got in (1, want) for got, want in zip(x.shape[::-1], wanted[::-1], strict=False))
         if not fits or np.isnan(x).any():

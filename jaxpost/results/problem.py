@@ -1,8 +1,8 @@
 """A checked call: the model, the prior and the data, with the datasets in place on the batch."""
 
+import dataclasses
 import functools
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,14 +10,15 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxpost.core.model import OUTCOME, Model, Values
+from jaxpost.core.model import OUTCOME, Model, Values, bind
 from jaxpost.core.trees import Tree
 from jaxpost.data.datasets import Datasets, Part, Reduced, Rows, Statistics
 from jaxpost.data.reading import read, shape_of
 from jaxpost.data.statistics import Totals
 from jaxpost.data.tables import Table, is_names, is_table, numbers
 from jaxpost.families.base import Conjugate
-from jaxpost.priors import named
+from jaxpost.models.censoring import with_censoring_keywords
+from jaxpost.priors import grids, named
 from jaxpost.priors.bound import Prior
 from jaxpost.priors.conjugate import ConjugatePrior
 
@@ -43,6 +44,27 @@ class Problem:
     """Copies, shaped (datasets, ...), of the known values that were given once per dataset."""
     method: str = "auto"
     tolerance: float = DEFAULT_TOLERANCE
+    powers: tuple[float, ...] = (1.0, 1.0)
+    """Of the likelihood and of the prior."""
+
+    @staticmethod
+    def of_call(
+        model: Model,
+        data: Any,
+        y: Any,
+        by: Any,
+        known: Values,
+        inputs: Values | None,
+        prior: Any,
+        method: str,
+        tolerance: float,
+    ) -> "Problem":
+        """From the arguments of `fit`, or of a study that takes the same."""
+        model, known = bind(
+            with_censoring_keywords(model, {**known, **(inputs or {})}), known, inputs
+        )
+        problem = Problem.of(model, data, y, by, known, prior)
+        return dataclasses.replace(problem, method=method, tolerance=tolerance)
 
     @staticmethod
     def of(model: Model, data: Any, y: Any, by: Any, known: Values, prior: Any) -> "Problem":
@@ -52,9 +74,7 @@ class Problem:
         for name in known:
             model.check_values(name, np.empty((0, *datasets.shapes[name])))
         free = model.free(known)
-        if isinstance(prior, Prior):
-            prior = _rule_of(prior, model, free)
-        prior = named.checked(prior, free)
+        prior = checked_prior(prior, model, free)
         reduced = datasets.reduce(model, functools.partial(statistics_of, model))
         parts = (
             Part(datasets if isinstance(model, Conjugate) else datasets.copied(), slice(None)),
@@ -76,8 +96,7 @@ class Problem:
     @property
     def prior_objects(self) -> list[ConjugatePrior]:
         """The parts of the prior that have hyperparameters."""
-        parts = self.prior.values() if isinstance(self.prior, Mapping) else [self.prior]
-        return [part for part in parts if isinstance(part, ConjugatePrior)]
+        return list(grids.objects(self.prior).values())
 
     def in_first_order(self, name: str, value: Any) -> Any:
         """Column names, or a table of columns, in the order that the first call gave them."""
@@ -121,6 +140,11 @@ def flattened(tree: Tree, shape: tuple[int, ...], target: tuple[int, ...], *, fl
 def statistics_of(model: Model, rows: Rows, _datasets: slice) -> Statistics:
     """What a closed form needs of the rows; nothing, if there is none."""
     return model.statistics(rows) if isinstance(model, Conjugate) else Totals(())
+
+
+def checked_prior(prior: Any, model: Model, free: tuple[str, ...]) -> Any:
+    """Anything that `prior=` accepts, in its simplest form."""
+    return named.checked(_rule_of(prior, model, free) if isinstance(prior, Prior) else prior, free)
 
 
 def _rule_of(prior: Prior, model: Model, free: tuple[str, ...]) -> Any:

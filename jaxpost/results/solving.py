@@ -14,6 +14,7 @@ from jaxpost.core.messages import unknown
 from jaxpost.core.model import Values
 from jaxpost.core.space import Space
 from jaxpost.core.trees import Static, take
+from jaxpost.engines.blended import BlendedSolution
 from jaxpost.engines.derived import JointSolution
 from jaxpost.engines.exact import ExactSolution
 from jaxpost.engines.integrals import Integrals
@@ -21,6 +22,7 @@ from jaxpost.engines.numerical import NumericalSolution
 from jaxpost.engines.solution import ByName, Solution
 from jaxpost.families.base import Conjugate
 from jaxpost.priors import named
+from jaxpost.priors.mixture import Mixture
 from jaxpost.results.problem import Problem, flattened, statistics_of
 from jaxpost.targets.planning import plan
 from jaxpost.targets.source import Source
@@ -39,8 +41,14 @@ def solve(problem: Problem) -> tuple[Solution, tuple[int, ...]]:
         raise ValueError(
             f"tol is in posterior sds, from {LEAST_TOLERANCE:g} up, not {problem.tolerance!r}."
         )
-    may_be_exact = isinstance(model, Conjugate) and problem.method in ("auto", "exact")
-    found = model.prior_law(problem.prior, problem.free) if may_be_exact else None  # type: ignore[attr-defined]
+    may_be_exact = (
+        isinstance(model, Conjugate)
+        and problem.method in ("auto", "exact")
+        and problem.powers == (1, 1)
+    )
+    parts = problem.prior.components if isinstance(problem.prior, Mixture) else [problem.prior]
+    laws = [model.prior_law(part, problem.free) if may_be_exact else None for part in parts]  # type: ignore[attr-defined]
+    found = None if None in laws else laws
     if found is None and problem.method == "exact":
         advice = (
             f"Use a prior's name, or {model.conjugate_to}" if may_be_exact else "Leave `method` out"
@@ -54,9 +62,19 @@ def solve(problem: Problem) -> tuple[Solution, tuple[int, ...]]:
         return _numerical(problem, shape), shape
     assert isinstance(model, Conjugate)
     reduced = flattened(problem.reduced, problem.data_shape, shape, flat=True)
-    prior = flattened(*found, shape, flat=False)
     log_likelihood = functools.partial(_log_likelihood, problem, shape=shape)
-    return ExactSolution(model, problem.free, prior, reduced, log_likelihood), shape
+    exact = [
+        ExactSolution(
+            model, problem.free, flattened(*law, shape, flat=False), reduced, log_likelihood
+        )
+        for law in filter(None, found)
+    ]
+    if not isinstance(problem.prior, Mixture):
+        return exact[0], shape
+    weights = np.array(
+        flattened(problem.prior.weights, problem.prior.batch_shape, shape, flat=False)
+    )
+    return BlendedSolution(exact, weights, lambda: _numerical(problem, shape)), shape
 
 
 def _batch_shape(problem: Problem) -> tuple[int, ...]:
@@ -75,6 +93,17 @@ def _batch_shape(problem: Problem) -> tuple[int, ...]:
 
 
 def _numerical(problem: Problem, shape: tuple[int, ...]) -> Solution:
+    source = source_of(problem, shape)
+    prior = problem.prior if problem.powers == (1, 1) else None  # theorems know nothing of powers
+    method = "auto" if problem.method == "exact" else problem.method
+    solution = NumericalSolution(
+        Integrals(source, problem.reduced.causes[source.owners], prior, method)
+    )
+    return solution if source.space.elementwise else JointSolution(solution, problem.tolerance)
+
+
+def source_of(problem: Problem, shape: tuple[int, ...]) -> Source:
+    """The problem as the numerical engines take it."""
     model, reduced, parts = problem.model, problem.reduced, problem.parts
     if isinstance(model, Conjugate):
         parts = tuple(part._replace(datasets=part.datasets.copied()) for part in parts)
@@ -95,17 +124,10 @@ def _numerical(problem: Problem, shape: tuple[int, ...]) -> Solution:
     pairs = zip(how.laws, problem.prior_objects, strict=True)
     laws = tuple(flattened(law, part.batch_shape, shape, flat=False) for law, part in pairs)
     owners = flattened(np.arange(len(reduced.causes)), problem.data_shape, shape, flat=True)
-    source = Source(
-        rows,
-        Space.of(model, problem.free),
-        dataclasses.replace(how, laws=laws),
-        owners,
-        problem.tolerance,
+    space = Space.of(model, problem.free)
+    return Source(
+        rows, space, dataclasses.replace(how, laws=laws), owners, problem.tolerance, problem.powers
     )
-    solution = NumericalSolution(
-        Integrals(source, reduced.causes[owners], problem.prior, problem.method)
-    )
-    return solution if source.space.elementwise else JointSolution(solution, problem.tolerance)
 
 
 def _check_against_labels(problem: Problem, labels: pd.Index, shape: tuple[int, ...]) -> None:

@@ -45,10 +45,21 @@ class Probe(NamedTuple):
 
 def probe(target: Target, peak: Peak, commonest: Array) -> Probe:
     """Trace the ridges of one target, and judge them."""
-    ridges = trace(target, peak, commonest)
+    return judged(target.space, trace(target, peak, commonest))
+
+
+def cut_where_unknown(ridges: Ridges) -> Ridges:
+    """The ridges, trusted only as far as their heights are finite."""
+    paths, index = ridges.paths, np.arange(ridges.distances.shape[-1])[None, None]
+    finite = jnp.where(jnp.isfinite(paths.heights), index.size, index).min(axis=-1)
+    return ridges._replace(paths=paths._replace(trusted=jnp.minimum(paths.trusted, finite)))
+
+
+def judged(space: Space, ridges: Ridges) -> Probe:
+    """What ridges say of propriety and moments."""
     paths = ridges.paths
     orders = np.arange(3)[:, None, None, None]
-    growth = unbounded(target.space)[..., None] * paths.reach
+    growth = unbounded(space)[..., None] * paths.reach
     verdicts = jax.vmap(judge, (None, 0))(paths, orders * growth[None])
     worst = verdicts[0].max()
     cause = first_cause(

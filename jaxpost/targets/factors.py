@@ -11,8 +11,9 @@ from jax import Array
 from jaxpost.core.functions import call_by_name
 from jaxpost.core.space import Space
 from jaxpost.core.trees import pytree, static
+from jaxpost.distributions.base import Law
 from jaxpost.families.base import Family
-from jaxpost.priors.densities import Density
+from jaxpost.priors.densities import Density, OfLaw
 from jaxpost.priors.objective import Objective
 from jaxpost.priors.table import Table
 from jaxpost.targets.rows import Blocks
@@ -78,6 +79,26 @@ class OfDensity:
             return jnp.where(cause > 0, jnp.nan, value)
 
         return nodes.each_point(one)
+
+
+@pytree
+class OfStandardLaw:
+    """A law on its own support, by its kernel, which is far cheaper than its density."""
+
+    density: OfLaw
+
+    def at(self, nodes: Nodes) -> Array:
+        own = self.density
+        if not (own.on_own_support and own.elementwise and own.proper and isinstance(own.law, Law)):
+            return OfDensity(own).at(nodes)
+        law, centre = own.law, own.law.centre()
+        offset = law.log_joint(*centre) - law.log_kernel(*centre)
+
+        def log_prior(**values: Array) -> Array:
+            value = values[own.names[0]]
+            return (jax.vmap(law.log_kernel) if value.ndim else law.log_kernel)(value) + offset
+
+        return OfFunction(log_prior).at(nodes)
 
 
 @pytree

@@ -19,7 +19,7 @@ from jaxpost.core.trees import Static, Tree, take
 from jaxpost.data.outline import Outline
 from jaxpost.families.base import Facts, Family
 from jaxpost.models.censoring import Observed, Windows
-from jaxpost.targets.factors import OfDensity
+from jaxpost.targets.factors import Factor, OfStandardLaw
 from jaxpost.targets.planning import Attempt, Plan
 from jaxpost.targets.rows import SIZE_CLASSES, Blocks, Ragged
 from jaxpost.targets.store import Store
@@ -38,7 +38,7 @@ class Targets:
     each: Target
 
     def __len__(self) -> int:
-        return len(self.each.power)
+        return len(self.each.powers)
 
     def take(self, index: Any) -> "Targets":
         """Some of them, or repeats."""
@@ -129,7 +129,8 @@ class Source:
     """The leaves of its laws lead with the posteriors."""
     owners: np.ndarray
     tolerance: float
-    power: float = 1.0
+    powers: tuple[float, ...] = (1.0, 1.0)
+    """Of the likelihood and of the prior."""
 
     @property
     def family(self) -> Model:
@@ -158,13 +159,14 @@ class Source:
         """The targets of posteriors that are in one class of size."""
         model, family, rows = self.rows.model, self.family, self.rows.of(self.owners[positions])
         filler = {name: np.ones((1, *column.shape[1:])) for name, column in rows.columns.items()}
+        discrete, positive = self._kind_of_outcome
+        filler[OUTCOME] /= 1 if discrete else 2  # inside the usual supports
         seen = rows.only(n for n in rows.columns if n not in model.inputs or n in family.inputs)
         hidden = windows = design = None
         if isinstance(model, Observed):
             found = _windows(model, rows)
             windows = _window_blocks(seen, found, filler)
             seen, hidden = seen.keep(found.seen), seen.keep(~found.seen)
-        discrete, positive = self._kind_of_outcome
         if discrete and seen.is_narrow:
             blocks = seen.distinct().blocks(filler, least=8)
         else:
@@ -183,15 +185,22 @@ class Source:
         )
 
         count = len(positions)
-        laws = tuple(OfDensity(take(law, positions)) for law in self.plan.laws)
+        laws = self.laws_at(positions)
         setting = np.zeros((count, len(self.space.discrete.basis)))
-        each = Target(None, blocks, windows, design, laws, setting, np.full(count, self.power))  # type: ignore[arg-type]
+        powers = np.column_stack(
+            [self.powers[0] * (rows.sizes > 0), np.full(count, self.powers[1])]
+        )
+        each = Target(None, blocks, windows, design, laws, setting, powers)  # type: ignore[arg-type]
         causes = np.zeros(count, np.int8)
         for name in self.plan.inputs:
             if name in model.inputs and model.inputs[name].may_be_missing:
                 causes[rows.owners[np.isnan(rows.columns[name])]] = Cause.NO_CUT_OFF
         plain = not isinstance(model, Observed) or model.censored_on_right_only
         return Piece(Targets(frame, each), causes, rows, seen, hidden, attempt, plain)
+
+    def laws_at(self, positions: np.ndarray) -> tuple[Factor, ...]:
+        """The factors of the prior that have hyperparameters."""
+        return tuple(OfStandardLaw(take(law, positions)) for law in self.plan.laws)
 
     def _capacity(self, positions: np.ndarray) -> int:
         """Room for the largest dataset of their class, so that all of it shares compiled code."""

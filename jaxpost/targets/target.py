@@ -86,8 +86,8 @@ class Target:
     own_factors: tuple[Factor, ...]
     setting: Any
     """The elements of the discrete parameters."""
-    power: Any
-    """Of the likelihood. At 0, the target is the prior."""
+    powers: Any
+    """Of the likelihood and of the prior."""
     peaks: Peak | None = None
     """If the posterior is shared out among several: this target's first, then the others."""
     statistics: Any = None
@@ -179,9 +179,9 @@ class Target:
 
     @jax.jit  # so that each use of it is traced and batched once
     def _heights(self, free: Array, settings: Array | None) -> Array:
-        prior = self.log_prior(free, settings) + self.log_jacobians(free)
+        prior = self.powers[1] * self.log_prior(free, settings) + self.log_jacobians(free)
         likelihood = jnp.where(
-            self.power == 0, 0.0, self.power * self.log_likelihood(free, settings)
+            self.powers[0] == 0, 0.0, self.powers[0] * self.log_likelihood(free, settings)
         )
         heights = jnp.where(likelihood < VANISHING / 1e10, VANISHING, likelihood + prior)
         heights = jnp.where(

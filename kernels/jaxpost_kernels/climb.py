@@ -42,6 +42,8 @@ class _State(NamedTuple):
     leash: Array
     """By column: the most by which its length may change. It shortens when the length swings."""
     grew: Array
+    trust: Array
+    """The share of Newton's step that is tried. It shrinks when every stride overshoots."""
     phase: Array
 
 
@@ -87,7 +89,10 @@ def climb(
         trials = climb.point[:, None] + product(climb.basis, jnp.asarray(stencil)) * _span(
             climb.height, span
         )
-        return state._replace(climb=climb, trials=trials)
+        trust = jnp.where(
+            climb.height > state.climb.height, jnp.minimum(2 * state.trust, 1), state.trust / 16
+        )
+        return state._replace(climb=climb, trials=trials, trust=trust)
 
     def after_stencil(state: _State, found: Array) -> _State:
         before, width = state.climb, _span(state.climb.height, span)
@@ -131,12 +136,17 @@ def climb(
             (before.blocked | jnp.isnan(found).any()) & ~(trusted & (gain < enough(before.height))),
         )
         grew = jnp.where((bend > 0.25) & (bend < 4), 0.0, jnp.where(bend < 1, 1.0, -1.0))
-        reach = jnp.asarray(strides)
+        reach = strides * state.trust
         if longest is not None:
             most = (longest / jnp.abs(step)).min()
-            reach = jnp.minimum(strides * jnp.minimum(most, 1), most)
+            reach = jnp.minimum(reach * jnp.minimum(most, 1), most)
         return _State(
-            climb, before.point[:, None] + step[:, None] * reach[None], leash, grew, state.phase
+            climb,
+            before.point[:, None] + step[:, None] * reach[None],
+            leash,
+            grew,
+            state.trust,
+            state.phase,
         )
 
     def advance(state: _State) -> _State:
@@ -159,7 +169,9 @@ def climb(
     )
     leash = jnp.full(size, _WIDEST_CHANGE)
     return lax.while_loop(
-        unfinished, advance, _State(first, starts, leash, jnp.zeros(size), jnp.int32(0))
+        unfinished,
+        advance,
+        _State(first, starts, leash, jnp.zeros(size), jnp.ones(()), jnp.int32(0)),
     ).climb
 
 

@@ -161,3 +161,26 @@ def test_censored_fit(run):
     assert code == 0
     assert "quadrature" in notes
     close(parsed(output).loc[0, "mean"], 2 / 8, 1e-3)
+
+
+AB = "test,wins,visits\none,12,30\ntwo,9,20\n"
+AB_DATA = "data.csv --model binomial --y wins --trials visits --by test --decision p>0.2"
+
+
+def test_study_commands(run):
+    code, output, _ = run(
+        f"sweep {AB_DATA} --prior flat --prior sceptic=Beta(20,80) --plot a.png", AB
+    )
+    assert code == 0
+    assert not parsed(output).holds.any()
+    line = f"tipping {AB_DATA} --prior Beta(0.2*m,0.8*m) --over m=0.5:500 --plot b.svg"
+    close(parsed(run(line, AB)[1])["at"][0], 19.4679, 1e-5)
+    line = "coverage --model binomial --trials 20 --truth p=0.01,0.5 --prior jeffreys --plot c.pdf"
+    close(parsed(run(line)[1]).coverage[0], 0.983141, 1e-6)
+    assert all(Path(name).stat().st_size > 1000 for name in ("a.png", "b.svg", "c.pdf"))
+
+
+@pytest.mark.parametrize("prior", ["Betta(1,2)", "Beta(1,", "open('x').read()", "Beta(m,1)"])
+def test_prior_on_the_command_line_is_never_run(run, prior):
+    code, _, notes = run(f"sweep {AB_DATA} --prior {prior}", AB)
+    assert (code, notes.count("\n")) == (2, 1)

@@ -37,7 +37,7 @@ _MARGIN = 0.02
 _SPARSE_UP_TO = 33  # inner nodes
 
 
-class _Slices(NamedTuple):
+class Slices(NamedTuple):
     """One coordinate's grid."""
 
     axis: Axis
@@ -72,9 +72,20 @@ class Grid(Rule):
         return size * self.outer * self.inner ** (size - 1)
 
     def estimate(self, target: Target, survey: Survey, tables: Tree, tolerance: Array) -> Estimate:
-        space, size = target.space, target.space.size
-        axes = self._axes(space, survey)
-        slices = jax.vmap(lambda k: self._slices(target, survey, axes, k))(np.arange(size))
+        return self.summed(
+            target.space, self.all_slices(target, survey), survey.lacking, compare=True
+        )
+
+    def all_slices(self, target: Target, survey: Survey) -> Slices:
+        """The grid of each coordinate."""
+        axes = self._axes(target.space, survey)
+        return jax.vmap(lambda k: self._slices(target, survey, axes, k))(
+            np.arange(target.space.size)
+        )
+
+    def summed(self, space: Space, slices: Slices, lacking: Array, *, compare: bool) -> Estimate:
+        """With `compare`, the grids check one another's moments, and not only their mass."""
+        size = space.size
         unknown = jnp.isnan(slices.log_masses)
         logs = jnp.where(unknown, -jnp.inf, slices.log_masses)
         top = logs.max(axis=(1, 2), keepdims=True)
@@ -84,23 +95,25 @@ class Grid(Rule):
         curves, shares = Curve.of(slices.axis, jnp.log(lines)), lines / totals
         log_masses = top[:, 0, 0] + jnp.log(totals[:, 0])
 
-        summary = summary_of(space, curves, survey.lacking)
+        summary = summary_of(space, curves, lacking)
         # A cruder answer: with every other slice, each off by its own error, and with the mass
         # that lies beyond the ends. The trapezoid rule's error squares as its step halves.
         shifted = (lines + jnp.where(lines > 0, rough / lines, 0.0) / 2 + 3 * rim) / totals
         crude = Curve.of(slices.axis, jnp.log(jnp.abs(shifted + _beyond_the_ends(shares))[:, ::2]))
         weights = masses / totals[..., None]
         undefined = self._beside(unknown, weights, size) * self.outer / 4
-        error = in_units(summary - summary_of(space, crude, survey.lacking), summary)
+        error = in_units(summary - summary_of(space, crude, lacking), summary)
         if size > 1:
             nodes = jax.vmap(lambda curve: curve.nodes)(curves)
-            apart = _disagreement(slices.free, weights, nodes, shares)
+            apart = _disagreement(slices.free, weights, nodes, shares) if compare else 0.0
             error = jnp.maximum(error, jnp.maximum(jnp.ptp(log_masses), apart))
         return Estimate(curves, summary, log_masses.mean(), error + undefined, undefined)
 
     def for_draws(self, count: int) -> tuple[Rule, int]:
         """Draws interpolate linearly between slices, so they need more of them."""
-        return dataclasses.replace(self, outer=max(self.outer, 65), inner=max(self.inner, 21)), 0
+        return dataclasses.replace(
+            self, outer=max(self.outer, 65), inner=max(self.inner, 21), drop=max(self.drop, 22)
+        ), 0
 
     def draws(self, target: Target, survey: Survey, tables: Tree, count: int) -> "Conditionals":
         size = target.space.size
@@ -145,14 +158,14 @@ class Grid(Rule):
 
         return jax.vmap(one)(np.arange(space.size), survey.ridges, survey.peak.sds)
 
-    def _slices(self, target: Target, survey: Survey, axes: Axis, k: Any) -> _Slices:
+    def _slices(self, target: Target, survey: Survey, axes: Axis, k: Any) -> Slices:
         size, peak, axis = target.space.size, survey.peak, take(axes, k)
         ridges: Ridges = take(survey.ridges, k)
         own, slopes = axis.position(np.linspace(0, 1, self.outer))
         log_steps = jnp.log(slopes / (self.outer - 1))[:, None]
         if size == 1:
             free, empty = own[None, :, None], jnp.zeros(0)
-            return _Slices(axis, empty, empty, free, target.heights(own[None])[:, None] + log_steps)
+            return Slices(axis, empty, empty, free, target.heights(own[None])[:, None] + log_steps)
 
         with jax.ensure_compile_time_eval():
             line, line_slopes = self.inner_axis.position(np.linspace(0, 1, self.inner))
@@ -173,7 +186,7 @@ class Grid(Rule):
         low, high = (axes.position(end)[0] for end in (-_MARGIN, 1 + _MARGIN))
         for j in range(size):
             heights = jnp.where((free[j] < low[j]) | (free[j] > high[j]), -jnp.inf, heights)
-        return _Slices(axis, centres, bases, free, heights + log_steps)
+        return Slices(axis, centres, bases, free, heights + log_steps)
 
     def _inner_sums(self, masses: Array, size: int) -> tuple[Array, Array, Array]:
         """By slice: the sum, the signed square of its alternating sum, and its outermost terms."""

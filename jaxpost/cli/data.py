@@ -1,0 +1,113 @@
+"""The options with which a command reads its datasets from a file."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import jaxpost as jp
+from jaxpost.cli.models import load_model
+from jaxpost.cli.options import (
+    MethodOption,
+    ModelOption,
+    OutputOption,
+    ToleranceOption,
+    assignments,
+    check_outputs,
+)
+from jaxpost.io.reading import column_names, read_table
+from jaxpost.results.problem import DEFAULT_TOLERANCE
+
+Columns = list[str] | None
+ColumnOrNumber = Annotated[str | None, typer.Option(help="A column or a number.")]
+_LIST = "Repeat it, or separate names by commas."
+
+
+@dataclasses.dataclass(frozen=True)
+class Data:
+    """Each field is an option."""
+
+    file: Annotated[Path, typer.Argument(help="A CSV file with a header.")]
+    model: ModelOption
+    y: Annotated[list[str], typer.Option(help=f"The outcome's column, or columns. {_LIST}")]
+    by: Annotated[Columns, typer.Option(help=f"Columns that label the datasets. {_LIST}")] = None
+    each_row: Annotated[bool, typer.Option("--each-row", help="Fit every row apart.")] = False
+    trials: ColumnOrNumber = None
+    exposure: ColumnOrNumber = None
+    successes: ColumnOrNumber = None
+    event: Annotated[str | None, typer.Option(help="A column: 1 if failed, 0 if censored.")] = None
+    censor_at: ColumnOrNumber = None
+    x: Annotated[Columns, typer.Option(help=f"Covariate columns. {_LIST}")] = None
+    intercept: Annotated[bool, typer.Option(help="Whether a regression has one.")] = True
+    fixed: Annotated[
+        Columns, typer.Option("--set", help="NAME=VALUE binds an input or fixes a parameter.")
+    ] = None
+    method: MethodOption = "auto"
+    tol: ToleranceOption = DEFAULT_TOLERANCE
+    output: OutputOption = None
+    plot: Annotated[Path | None, typer.Option(help="Draw a picture to this PNG, SVG or PDF.")] = (
+        None
+    )
+
+    def arguments(self) -> dict[str, Any]:
+        """The keywords of `fit`, and of the studies that take the same, all but the prior."""
+        check_outputs(self.output, self.plot, self.file, Path(self.model.rpartition(":")[0]))
+        if self.by and self.each_row:
+            raise ValueError("Give --by or --each-row, not both.")
+        model, header = load_model(self.model), column_names(self.file)
+        outcomes, labels, covariates = (
+            _names(items, header) for items in (self.y, self.by, self.x)
+        )
+        if len(outcomes) > 1 and not model.outcome_ndim:
+            raise ValueError(f"{model.name} takes one --y column, not {len(outcomes)}.")
+        texts = {
+            n: getattr(self, n) for n in ("trials", "exposure", "successes", "event", "censor_at")
+        }
+        known: dict[str, Any] = {
+            name: _column_or_number(text, header)
+            for name, text in (texts | assignments("--set", self.fixed)).items()
+            if text is not None
+        }
+        numeric = [*outcomes, *covariates, *(v for v in known.values() if isinstance(v, str))]
+        known |= {"x": covariates} if covariates else {}
+        known |= {} if self.intercept else {"intercept": False}
+        return {
+            "model": model,
+            "data": read_table(self.file, numeric, labels),
+            "y": outcomes if model.outcome_ndim else outcomes[0],
+            "by": jp.each_row if self.each_row else labels or None,
+            "method": self.method,
+            "tol": self.tol,
+            "inputs": known,
+        }
+
+
+def with_data_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The command, with the fields of `Data` as options in place of its first argument."""
+    shared = inspect.signature(Data).parameters
+    own = list(inspect.signature(command).parameters.values())[1:]
+    every = [each.replace(kind=each.KEYWORD_ONLY) for each in (*shared.values(), *own)]
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        command(Data(**{name: options.pop(name) for name in shared}), **options)
+
+    run.__signature__ = inspect.Signature(every)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in every}
+    return run
+
+
+def _names(items: Columns, header: list[str]) -> list[str]:
+    split = ([item] if item in header else item.split(",") for item in items or ())
+    return [name.strip() for names in split for name in names]
+
+
+def _column_or_number(text: str, header: list[str]) -> str | float:
+    try:
+        return text if text in header else float(text)
+    except ValueError:
+        return text

@@ -1,0 +1,77 @@
+"""Pictures of posteriors."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxpost.plots.canvas import ALERT, INK, MUTED, panels, row_labels, text
+
+_MOST_NAMED = 40
+_WIDE_RANGE = 200.0
+
+
+def densities(curves: pd.DataFrame) -> Any:
+    """Prior, likelihood and posterior, from columns of those names, `parameter` and `x`."""
+    groups = list(curves.groupby("parameter", sort=False))
+    figure, axes = panels(groups)
+    held = ", others held" if len(groups) > 1 else ""
+    for (name, own), panel in zip(groups, axes, strict=True):
+        panel.fill_between(own.x, own.posterior, color=INK, alpha=0.25, label="posterior")
+        panel.plot(own.x, own.posterior, color=INK)
+        for column, style in (
+            ("likelihood", {"color": ALERT, "ls": "--"}),
+            ("prior", {"color": MUTED}),
+        ):
+            # Each is scaled to the posterior's height; the prior, where the posterior has its mass.
+            typical = own[column][own.posterior > own.posterior.max() / 20].max()
+            panel.plot(
+                own.x, own[column] / typical * own.posterior.max(), label=column + held, **style
+            )
+        panel.set(xlabel=text(name), ylim=(0, 1.3 * own.posterior.max()), ylabel="density")
+    figure.legend(
+        *axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False
+    )
+    return figure
+
+
+def forest(summary: pd.DataFrame) -> Any:
+    """Medians and intervals from `Posterior.summary()`.
+
+    Up to 40 rows are named. More are sorted by their medians and drawn against their rank.
+    """
+    groups = list(summary.groupby("parameter", observed=True, sort=False))
+    count = len(groups[0][1])
+    named = count <= _MOST_NAMED
+    figure, axes = panels(groups, height=1.2 + 0.2 * count if named else 4.5)
+    for (name, own), panel in zip(groups, axes, strict=True):
+        shown = own if named else own.dropna(subset="median").sort_values("median")
+        rank, thin = np.arange(len(shown)), {} if named else {"rasterized": True}
+        colours = np.where(shown.status == "OK", INK, ALERT)
+        alpha = 1.0 if named else float(np.clip(250 / max(len(shown), 1), 0.03, 0.6))
+        panel.hlines(
+            rank, shown.lower, shown.upper, colours, alpha=alpha, lw=1.5 if named else 0.8, **thin
+        )
+        panel.plot(
+            shown["median"],
+            rank,
+            "o" if named else "-",
+            color=INK if named else "black",
+            ms=4,
+            lw=1.2,
+        )
+        panel.set_xlabel(text(name))
+        if named:
+            labels = row_labels(shown.iloc[:, : list(shown).index("parameter")])
+            marks = ["" if status == "OK" else f" ({status})" for status in shown.status]
+            panel.set_yticks(rank, [a + b for a, b in zip(labels, marks, strict=True)])
+            panel.set_ylim(count - 0.5, -0.5)
+            continue
+        lost = f"; {count - len(shown):,} without a posterior" if len(shown) < count else ""
+        panel.set_ylabel(f"{len(shown):,} datasets by median{lost}")
+        if len(shown):  # so that a few huge intervals do not flatten the rest
+            low = min(shown.lower.quantile(0.01, "lower"), shown["median"].min())
+            high = max(shown.upper.quantile(0.99, "higher"), shown["median"].max())
+            panel.set_xscale("log" if low > 0 and high > _WIDE_RANGE * low else "linear")
+            panel.set_xlim(*(end if np.isfinite(end) else None for end in (low, high)))
+    return figure

@@ -1,0 +1,184 @@
+"""How a prior behaves in repeated use: coverage, and the probability of a decision."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxpost.batch.progress import tracked
+from jaxpost.core.model import Model, Values
+from jaxpost.core.space import element_names
+from jaxpost.core.status import Cause, has_numbers, warn
+from jaxpost.priors.named import DEFAULT
+from jaxpost.results.posterior import Posterior
+from jaxpost.results.problem import DEFAULT_TOLERANCE, Problem
+from jaxpost.results.solving import solve
+from jaxpost.studies.decision import Decision
+from jaxpost.studies.prior_axis import PriorAxis
+from jaxpost.studies.replicates import Study
+
+DEFAULT_REPS = 10_000
+_NOTABLE_SHARE = 1e-9
+
+Measure = Callable[[np.ndarray], dict[str, np.ndarray]]
+"""From true values to arrays (datasets, rows of the result), whose means the study reports."""
+
+
+def coverage(
+    model: Model,
+    *,
+    truth: Values,
+    n: Any = None,
+    priors: Any = DEFAULT,
+    level: float = 0.95,
+    reps: int = DEFAULT_REPS,
+    seed: int | None = None,
+    method: str = "auto",
+    tol: float = DEFAULT_TOLERANCE,
+    inputs: Values | None = None,
+    **known: Any,
+) -> pd.DataFrame:
+    """How often equal-tailed intervals hold the truth: a row per true value, n, prior and parameter.
+
+    Args:
+        truth: A value, or a list of them, for each free parameter. Every combination is studied.
+        n: The observations in a dataset, or a list of such numbers.
+        priors: As in `sweep`. Every prior sees the same datasets.
+        reps: The datasets to simulate for each row, unless an exact sum over a count serves.
+        **known: Inputs and fixed parameters: one value, or an array with a row per observation.
+
+    The shares `coverage`, `below` (the truth lies below the interval), `above` and `failed` (there
+    is no posterior) add up to 1. `width`, `bias` and `median_bias` are means over the rest.
+
+    >>> import jaxpost as jp
+    >>> print(jp.coverage(jp.Binomial(), truth={"p": 0.01}, n=1, trials=20).coverage.round(6)[0])
+    0.983141
+    """
+    study = Study.of(model, truth, n, known, inputs, arms=1)
+    names = [e for name, d in study.experiment.space.items for e in element_names(name, d.shape)]
+
+    def measure(posterior: Posterior) -> tuple[Measure, np.ndarray]:
+        summary = posterior.summary(level)
+        mean, median, lower, upper = (
+            summary[c].to_numpy().reshape(-1, len(names))
+            for c in ("mean", "median", "lower", "upper")
+        )
+
+        def at(true: np.ndarray) -> dict[str, np.ndarray]:
+            shares = {
+                "coverage": (lower <= true) & (true <= upper),
+                "below": true < lower,
+                "above": true > upper,
+            }
+            return shares | {
+                "width": upper - lower,
+                "bias": mean - true,
+                "median_bias": median - true,
+            }
+
+        return at, posterior.causes
+
+    table = _run(study, priors, measure, names, reps, seed, method, tol)
+    averages = ["width", "bias", "median_bias"]
+    table[averages] = table[averages].div(table.pop("solved"), axis=0)
+    return table.assign(level=level)
+
+
+def operating_characteristics(
+    model: Model,
+    *,
+    truth: Values,
+    decision: Decision,
+    n: Any = None,
+    priors: Any = DEFAULT,
+    reps: int = DEFAULT_REPS,
+    seed: int | None = None,
+    method: str = "auto",
+    tol: float = DEFAULT_TOLERANCE,
+    inputs: Values | None = None,
+    **known: Any,
+) -> pd.DataFrame:
+    """The `probability` that a decision is go: a row per true value, n and prior.
+
+    The arguments are those of `coverage`. A dataset without a posterior is no go, and counts in
+    `failed`. For a decision between two arms, each true value is a pair (A, B).
+    """
+    study = Study.of(model, truth, n, known, inputs, arms=1 if decision.arms is None else 2)
+    rule = decision if decision.arms is None else dataclasses.replace(decision, arms=(0, 1))
+
+    def measure(posterior: Posterior) -> tuple[Measure, np.ndarray]:
+        probability, causes, _ = rule.verdicts(posterior)
+        return lambda _: {"probability": probability[:, None] > rule.level}, causes
+
+    return _run(study, priors, measure, [""], reps, seed, method, tol).drop(
+        columns=["parameter", "solved"]
+    )
+
+
+def _run(
+    study: Study,
+    priors: Any,
+    measure: Callable[[Posterior], tuple[Measure, np.ndarray]],
+    names: Sequence[str],
+    reps: int,
+    seed: int | None,
+    method: str,
+    tol: float,
+) -> pd.DataFrame:
+    """The weighted means of a measure. Its first entry is the share that gets a Monte Carlo error."""
+    experiment, cells = study.experiment, study.cells
+    axis = PriorAxis.of(priors, experiment.model, experiment.space.names)
+    shape = len(cells), len(axis.labels), len(names)
+    sums: dict[str, np.ndarray] = {}
+    exact = np.zeros(shape, bool)
+    for make in tracked(study.batches(reps, seed), "Fitting replicates"):
+        batch = make()
+        problem = Problem.of_call(
+            batch.model, None, batch.y, None, {}, batch.known, DEFAULT, method, tol
+        )
+        measures = []
+        for prior in axis.blocks(1, len(problem.data_shape) - 1):
+            own = dataclasses.replace(problem, prior=prior)
+            measures.append(measure(Posterior(own, *solve(own))))
+        exact[batch.cells] = batch.exact
+        for cell in batch.cells:
+            weights = batch.weights(cell)
+            for k, (at, causes) in enumerate(measures):
+                solved = has_numbers(causes)[:, None]
+                flags = {
+                    "failed": ~solved,
+                    "inaccurate": solved & (causes != Cause.NONE)[:, None],
+                    "solved": solved,
+                }
+                with np.errstate(invalid="ignore"):
+                    found = at(study.truths[cell // len(study.sizes)])
+                    found = {
+                        t: np.where(solved & (weights > 0)[:, None], v, 0) for t, v in found.items()
+                    } | flags
+                    for title, values in found.items():
+                        sums.setdefault(title, np.zeros(shape))[cell, k] += weights @ values
+
+    cell, prior, name = np.indices(shape).reshape(3, -1)
+    columns: dict[str, Any] = {title: values.ravel() for title, values in sums.items()}
+    first = next(iter(columns))
+    share = columns[first] = columns[first].clip(0, 1)
+    mcse = np.where(exact.ravel(), 0.0, np.sqrt(share * (1 - share) / reps))
+    labels = {
+        "prior": pd.Categorical.from_codes(prior, pd.Index(axis.labels)),
+        "parameter": np.array(names)[name],
+    }
+    columns = {
+        **labels,
+        first: share,
+        "mcse": mcse,
+        **columns,
+        "method": np.where(exact.ravel(), "exact sum", "simulation"),
+    }
+    if (worst := (sums["failed"] + sums["inaccurate"]).max()) > _NOTABLE_SHARE:
+        warn(
+            f"Up to {worst:.2%} of a row's datasets have no reliable answer; see `failed` and `inaccurate`."
+        )
+    cells = cells.rename(columns={title: f"true_{title}" for title in columns})
+    return cells.iloc[cell].reset_index(drop=True).assign(**columns)
