@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from bench import draws, information, posteriors, summaries
+from bench import draws, information, posteriors, studies, summaries
 from bench.harness import measure
 
 ROWS = {
     build.__name__.replace("_", "-"): build
-    for module in (draws, summaries, information, posteriors)
+    for module in (draws, summaries, information, posteriors, studies)
     for build in module.WORKLOADS
 }
 

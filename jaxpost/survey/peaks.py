@@ -30,7 +30,7 @@ _LONGEST_LOG_STEP = 8.0
 _NUDGES = 8
 _VALLEY = 1.0
 _FARTHEST_LOG = 330.0
-_MODE_SPAN = 1e-4
+_MODE_SPAN, _EDGE_STEPS = 1e-4, 3.0 ** -np.arange(16)
 
 
 class Search(NamedTuple):
@@ -191,8 +191,22 @@ def _mode(target: Target, peak: Peak) -> Peak:
     def heights(free: Array) -> Array:
         return target.heights(free) - target.log_jacobians(free)
 
-    start = peak.point[:, None]
     point, basis, height, *_ = climb(
-        heights, start, peak.basis, _POLISHING_STEPS, lambda _: 1e-12, span=_MODE_SPAN
+        heights, peak.point[:, None], peak.basis, _POLISHING_STEPS, lambda _: 1e-12, span=_MODE_SPAN
+    )
+    # Newton's method stops short of a maximum on an edge, which ever shorter steps can reach.
+    moves = np.kron(np.eye(len(point)), np.append(_EDGE_STEPS, -_EDGE_STEPS))
+
+    def edge_closer(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        point, height, _, count = state
+        trials = point[:, None] + peak.sds[:, None] * moves
+        found = jnp.nan_to_num(heights(trials), nan=-jnp.inf)
+        better = found.max() > height + 1e-12 * (100 + jnp.abs(height))
+        point = jnp.where(better, trials[:, found.argmax()], point)
+        return point, jnp.where(better, found.max(), height), better, count + 1
+
+    start = point, height, jnp.asarray(True), jnp.asarray(0)
+    point, height, _, _ = lax.while_loop(
+        lambda s: s[2] & (s[3] < _POLISHING_STEPS), edge_closer, start
     )
     return Peak(point, basis, height)

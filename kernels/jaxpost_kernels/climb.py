@@ -21,7 +21,7 @@ FLOOR = -1e250
 
 _STRIDES = np.array([1, 0.25, 3, 12, 0.5, 1 / 32, 100, 1.7])
 _WIDEST_CHANGE = 16.0
-_LEAST_PIVOT = 1e-3
+_LEAST_PIVOT, _LEAST_TRUST = 1e-3, 1e-2
 
 
 class Climb(NamedTuple):
@@ -89,9 +89,8 @@ def climb(
         trials = climb.point[:, None] + product(climb.basis, jnp.asarray(stencil)) * _span(
             climb.height, span
         )
-        trust = jnp.where(
-            climb.height > state.climb.height, jnp.minimum(2 * state.trust, 1), state.trust / 16
-        )
+        stuck = (climb.height <= state.climb.height) & (state.trust > _LEAST_TRUST)
+        trust = jnp.where(stuck, state.trust / 16, 1.0)
         return state._replace(climb=climb, trials=trials, trust=trust)
 
     def after_stencil(state: _State, found: Array) -> _State:
@@ -119,7 +118,7 @@ def climb(
         change = scale * jnp.diagonal(unmix)
         cornered = leash < 1.5
         # A short leash holds any basis still, so its length must be near the mark too.
-        fair = ((bend < 16) & (bend > 1 / 16)) | rough | ((bend < 1) & (state.grew < 0))
+        fair = (bend < 16) & ((bend > 1 / 16) | rough | (state.grew < 0))
         steady = ((change < 2) & (change > 0.5) & fair).all()
         settled = steady & (
             (gain < enough(before.height)) | (cornered.any() & (found.max() <= before.height))
@@ -133,7 +132,8 @@ def climb(
                 trusted, before.height + jnp.minimum(gain, enough(before.height)), climb.height
             ),
             settled & (before.height > FLOOR),
-            (before.blocked | jnp.isnan(found).any()) & ~(trusted & (gain < enough(before.height))),
+            (before.blocked | (jnp.isnan(found).any() & (before.height > FLOOR)))
+            & ~(trusted & (gain < enough(before.height))),
         )
         grew = jnp.where((bend > 0.25) & (bend < 4), 0.0, jnp.where(bend < 1, 1.0, -1.0))
         reach = strides * state.trust

@@ -95,14 +95,26 @@ def test_improper_built_in(model, y, call, cause):
 
 
 def test_separated_outcomes_have_a_posterior_under_jeffreys_prior():
-    post = jp.fit(jp.LogisticRegression(), y=[0, 0, 1, 1], x=[[-2], [-1], [1], [2]])
-    a, b = np.meshgrid(np.linspace(-60, 60, 601), np.linspace(-20, 60, 801))
-    eta = a[..., None] + b[..., None] * np.array([-2, -1, 1, 2])
+    x, slopes = np.array([-2, -1, -0.5, 0.5, 1, 2]), np.linspace(-10, 70, 801)
+    post = jp.fit(jp.LogisticRegression(), y=x > 0, x=x[:, None])
+    eta = np.linspace(-60, 60, 401)[:, None, None] + slopes[:, None] * x
     w = stats.logistic.pdf(eta)
-    det = np.einsum("abi,abj,ij->ab", w, w, np.subtract.outer([-2, -1, 1, 2], [-2, -1, 1, 2]) ** 2)
-    mass = np.sqrt(det) * stats.logistic.cdf(eta * [-1, -1, 1, 1]).prod(axis=-1)
-    assert post.status == "OK"
-    close(post.mean()["beta"], [0, np.average(b, weights=mass)], 0, 0.01)
+    det = np.einsum("abi,abj,ij->ab", w, w, np.subtract.outer(x, x) ** 2)
+    mass = (np.sqrt(det) * stats.logistic.cdf(eta * np.sign(x)).prod(axis=-1)).sum(axis=0)
+    law = stats.rv_histogram((mass, np.append(slopes - 0.05, 70.05)), density=False)
+    within_tolerance(
+        post.summary().iloc[1, 1:6], [law.mean(), law.std(), *law.ppf([0.5, 0.025, 0.975])]
+    )
+
+
+def test_prior_with_an_edge_beside_another_parameter():
+    y, prior = np.array([1.2, 0.7, 2.5, 3, 1.9, 0.4]), jp.priors.Gamma(2, 1)
+    post = jp.fit(jp.Normal(), y=y, prior={"mu": prior, "sigma": prior})
+    mu, sigma = np.meshgrid(*[np.linspace(0.01, 10, 500)] * 2)
+    mass = (
+        stats.norm.pdf(y[:, None, None], mu, sigma).prod(axis=0) * mu * sigma * np.exp(-mu - sigma)
+    )
+    close(list(post.mean().values()), [np.average(v, weights=mass) for v in (mu, sigma)], 0, 0.004)
 
 
 def test_weibull_lots_under_jeffreys_prior_for_their_cut_off():
@@ -120,14 +132,24 @@ def test_weibull_lots_under_jeffreys_prior_for_their_cut_off():
 
 
 def test_edge_that_moves_has_no_jeffreys_prior_but_takes_another():
-    y = [1, 2, 3.0]
+    y = np.linspace(0.1, 3, 200)
     assert statuses(models.uniform_upper, y) == ["NOT_REGULAR"]
     post, law = (
         jp.fit(models.uniform_upper, y=y, prior=jp.priors.Power(-1)),
-        stats.pareto(3, scale=3),
+        stats.pareto(200, scale=3),
     )
     within_tolerance(
         post.summary().iloc[0, 1:6], [law.mean(), law.std(), *law.ppf([0.5, 0.025, 0.975])]
+    )
+    close(post.mode()["theta"], 3, 1e-6)
+
+
+def test_derived_mean_that_rests_on_the_far_tail_is_flagged():
+    post = jp.fit(jp.Poisson(), y=[8], exposure=3, method="quadrature")
+    derived = quietly(post.derive, growth=lambda rate: jnp.exp(2 * rate))
+    assert (
+        abs(derived.mean()["growth"] - 3**8.5)
+        < derived.error * np.ptp(derived.interval()["growth"]) / 4
     )
 
 

@@ -33,7 +33,7 @@ from jaxpost_kernels.curves import Axis, Cumulative, Curve, roots_of
 from jaxpost_kernels.streams import Source
 
 _WIDEST_SCORE = 6.0
-_MARGIN = 0.02
+_MARGIN, _CAUTION = 0.02, 400
 _SPARSE_UP_TO = 33  # inner nodes
 
 
@@ -106,7 +106,9 @@ class Grid(Rule):
         if size > 1:
             nodes = jax.vmap(lambda curve: curve.nodes)(curves)
             apart = _disagreement(slices.free, weights, nodes, shares) if compare else 0.0
-            error = jnp.maximum(error, jnp.maximum(jnp.ptp(log_masses), apart))
+            # On a coarse grid, what the grids disagree on may all lie in one tail.
+            caution = np.clip(_CAUTION / self.inner, 1, 6)
+            error = jnp.maximum(error, caution * jnp.maximum(jnp.ptp(log_masses), apart))
         return Estimate(curves, summary, log_masses.mean(), error + undefined, undefined)
 
     def for_draws(self, count: int) -> tuple[Rule, int]:
