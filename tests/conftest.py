@@ -1,7 +1,10 @@
+import os
+
 import jax
 import pytest
 from hypothesis import settings
 
+os.environ["MPLBACKEND"] = "agg"
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

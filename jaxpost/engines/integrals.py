@@ -10,13 +10,9 @@ from scipy.special import logsumexp
 
 from jaxpost.core.space import Space
 from jaxpost.core.status import Cause, Status, has_numbers, warn_of
-from jaxpost.core.trees import take
 from jaxpost.engines import ladder
 from jaxpost.engines.ladder import Result
-from jaxpost.engines.marginals import Marginals
-from jaxpost.engines.reweighting import Reweighting
-from jaxpost.engines.rules.base import Survey
-from jaxpost.engines.rules.quadrature import Grid
+from jaxpost.engines.reweighting import reweighted
 from jaxpost.engines.solution import SEE_PROBLEMS, improper_prior
 from jaxpost.survey.components import Components, survey
 from jaxpost.targets.planning import Attempt
@@ -27,7 +23,6 @@ from jaxpost_kernels.climb import FLOOR
 MOST_COORDINATES = 100
 _MOST_SETTINGS, _MOST_SETTINGS_ALONE = 1024, 2**20
 _UNDEFINED = (Cause.UNDEFINED_DENSITY, Cause.NOTHING_FINITE)
-_REWEIGHT_FROM = 8
 _WORST_PRIOR_MASS = 0.05
 
 
@@ -52,9 +47,11 @@ class Integrals:
         for number, attempt in enumerate(attempts):
             wanted = self._mendable(thorough=attempt.thorough) if number else self.causes == 0
             self._forget(wanted)
-            if not number:
-                with np.errstate(all="ignore"):
-                    wanted &= ~self._reweight(attempt)
+            if not number and self.rules and not self.settings.size:
+                for result in reweighted(source, attempt, self.rules[0], wanted.copy()):
+                    self._keep(result)
+                    self.by_theorem.add(False)
+                    wanted[result.components.positions] = False
             for positions in source.pieces(np.flatnonzero(wanted), len(self.settings)):
                 with np.errstate(all="ignore"):
                     (self._solve if size else self._sum)(
@@ -108,58 +105,6 @@ class Integrals:
         self.log_mass[mask] = self.error[mask] = self.shares[mask] = np.nan
         kept = ((result, ~mask[result.components.positions]) for result in self.results)
         self.results = [result.take(keep) for result, keep in kept if keep.any()]
-
-    def _reweight(self, attempt: Attempt) -> np.ndarray:
-        """Settle what one grid for each dataset can, if it has many proper priors; and say which."""
-        source, done = self.source, np.zeros(len(self.causes), bool)
-        grid, count = next(iter(self.rules), None), len(source.rows.sizes)
-        proper = source.plan.log_mass == 0 and source.plan.laws and source.powers == (1, 1)
-        if (
-            not (isinstance(grid, Grid) and proper)
-            or self.settings.size
-            or len(done) < _REWEIGHT_FROM * count
-        ):
-            return done
-        by_dataset = np.argsort(source.owners, kind="stable").reshape(count, -1)
-        middles, priors = by_dataset[:, by_dataset.shape[1] // 2], by_dataset.shape[1]
-        for positions in source.pieces(middles[self.causes[middles] == 0], 1 + priors // 8):
-            piece = source.piece(positions, attempt)
-            found = survey(piece, None, self.settings, surely_proper=source.has_discrete_outcome)
-            for group in (group for group in found.groups if len(group.settings) == 1):
-                group = group.take(found.causes[group.positions] == 0)
-                members, surveyed = group.members(piece.targets.take(group.positions), grid.detail)
-                at = by_dataset[source.owners[positions[group.positions]]]
-                nodes = grid.nodes(source.space.size) * priors // 4
-                each = members.map(
-                    Reweighting(grid), Survey(*surveyed), source.laws_at(at), nodes=nodes
-                )
-                datasets, _ = good = np.nonzero(each[0].error <= source.tolerance)
-                if not len(datasets):
-                    continue
-                estimate, lacking = take(each, good)
-                own = dataclasses.replace(group, ridges=None).take(datasets)
-                unmeasured = own.peaks._replace(height=np.nan * own.peaks.height)
-                own = dataclasses.replace(
-                    own, positions=at[good], peaks=unmeasured, lacking=lacking
-                )
-                marginals = Marginals(
-                    take(estimate.curves, (slice(None), None)), np.ones((len(datasets), 1))
-                )
-                self._keep(
-                    Result(
-                        own,
-                        attempt,
-                        grid,
-                        marginals,
-                        estimate.summary,
-                        estimate.log_mass,
-                        estimate.error,
-                        0 * datasets,
-                    )
-                )
-                self.by_theorem.add(False)
-                done[at[good]] = True
-        return done
 
     def _solve(self, positions: np.ndarray, piece: Piece) -> None:
         source = self.source

@@ -1,26 +1,80 @@
-"""Many proper priors on one dataset, from one grid of likelihood values. Traceable.
+"""Many proper priors on one dataset, from one grid of likelihood values.
 
 Each prior gets its own error estimate and its own verdict on the tails. Where either fails, the
 caller fits that posterior afresh.
 """
 
 import dataclasses
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxpost.engines.rules.base import Estimate, Survey
+from jaxpost.core.trees import take
+from jaxpost.engines.ladder import Result
+from jaxpost.engines.marginals import Marginals
+from jaxpost.engines.rules.base import Estimate, Rule, Survey
 from jaxpost.engines.rules.quadrature import Grid
 from jaxpost.survey import existence, ridges
+from jaxpost.survey.components import Components, survey
 from jaxpost.targets.factors import Factor
+from jaxpost.targets.planning import Attempt
+from jaxpost.targets.source import Source
 from jaxpost.targets.target import Target
 
+_LEAST_PRIORS = 8
 _FURTHEST_RISE = 3.0  # in log mass, from the old peak to any station
 
 
+def reweighted(
+    source: Source, attempt: Attempt, grid: Rule, wanted: np.ndarray
+) -> Iterator[Result]:
+    """The posteriors that one grid for each dataset can settle, if it has many proper priors."""
+    count, size = len(source.rows.sizes), source.space.size
+    proper = source.plan.log_mass == 0 and source.plan.laws and source.powers == (1, 1)
+    if not (isinstance(grid, Grid) and proper and len(wanted) >= _LEAST_PRIORS * count):
+        return
+    by_dataset = np.argsort(source.owners, kind="stable").reshape(count, -1)
+    priors = by_dataset.shape[1]
+    middles = by_dataset[:, priors // 2]
+    for positions in source.pieces(middles[wanted[middles]], 1 + priors // 8):
+        piece = source.piece(positions, attempt)
+        with np.errstate(all="ignore"):
+            found = survey(piece, None, np.zeros((1, 0)), surely_proper=source.has_discrete_outcome)
+        for whole in found.groups:
+            group = whole.take(found.causes[whole.positions] == 0)
+            if len(group.settings) > 1 or not len(group.positions):
+                continue
+            members, surveyed = group.members(piece.targets.take(group.positions), grid.detail)
+            at = by_dataset[source.owners[positions[group.positions]]]
+            nodes = grid.nodes(size) * priors // 2
+            each = members.map(
+                _Reweighting(grid), Survey(*surveyed), source.laws_at(at), nodes=nodes
+            )
+            good = np.nonzero(each[0].error <= source.tolerance)
+            if len(good[0]):
+                own = dataclasses.replace(group, ridges=None).take(good[0])
+                yield _result(
+                    dataclasses.replace(own, positions=at[good]), attempt, grid, *take(each, good)
+                )
+
+
+def _result(
+    group: Components, attempt: Attempt, grid: Grid, estimate: Estimate, lacking: np.ndarray
+) -> Result:
+    count = len(lacking)
+    # The old peak serves as a start, but its height is that under another prior.
+    peaks = group.peaks._replace(height=np.full((count, 1), np.nan))
+    group = dataclasses.replace(group, peaks=peaks, lacking=lacking)
+    marginals = Marginals(take(estimate.curves, (slice(None), None)), np.ones((count, 1)))
+    numbers = estimate.summary, estimate.log_mass, estimate.error, np.zeros(count, np.int8)
+    return Result(group, attempt, grid, marginals, *numbers)
+
+
 @dataclasses.dataclass(frozen=True)
-class Reweighting:
+class _Reweighting:
     """On the grid of the target's own prior."""
 
     grid: Grid
@@ -28,7 +82,7 @@ class Reweighting:
     def __call__(
         self, target: Target, survey: Survey, priors: tuple[Factor, ...]
     ) -> tuple[Estimate, Array]:
-        """The leaves of `priors` lead with the priors, as do the estimates and the moments lacking."""
+        """Estimates, and the moments that they lack, along the first axis of `priors`."""
         assert survey.ridges is not None
         own, space = survey.ridges, target.space
         slices = self.grid.all_slices(target, survey)

@@ -76,7 +76,7 @@ class StackedSolution(Solution):
     def far_points(self, positions: np.ndarray) -> FarPoints | None:
         number = int(np.searchsorted(self._starts, positions[0], side="right")) - 1
         part = self._kept.get(number)
-        return part and part.far_points(positions - self._starts[number])
+        return None if part is None else part.far_points(positions - self._starts[number])
 
     def log_evidence(self) -> np.ndarray:
         return self._joined(lambda part, _: part.log_evidence())

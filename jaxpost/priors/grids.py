@@ -54,7 +54,7 @@ def rebuilt(prior: Any, values: Sequence[Any]) -> Any:
 def towards_flat(
     prior: Any, powers: Sequence[float] = (1, 0.3, 0.1, 0.03, 0.01, 0.001)
 ) -> dict[str, Any]:
-    """For `sweep`: the path from a proper prior to the flat one, by ever lower powers of its density.
+    """For `sweep`: the path from a proper prior to the flat one, by powers of its density.
 
     >>> towards_flat(Beta(3, 9), [1, 0.5])
     {'power 1': Beta(a=3, b=9), 'power 0.5': Beta(a=2, b=5), 'flat': 'flat'}

@@ -285,7 +285,7 @@ class Posterior:
         return self.labelled(columns, rows, self.batch_shape, self.labels)
 
     def plot(self, dataset: Any = None) -> Any:
-        """A matplotlib figure: a forest plot, or for one dataset its prior, likelihood and posterior.
+        """A matplotlib figure: a forest plot, or one dataset's prior, likelihood and posterior.
 
         `dataset` is a label, or a position in the batch.
         """
@@ -337,7 +337,7 @@ class Posterior:
         """What one posterior was made from, and its place there."""
         return self._problem, self._solution, self.batch_shape, position
 
-    def _element(self, name: str) -> tuple[str, tuple[int, ...]]:
+    def _element(self, name: str) -> tuple[str, Any]:
         shapes = self._solution.shapes
         elements = {
             element: (parameter, at)

@@ -1,4 +1,4 @@
-"""How fast posterior summaries move with the hyperparameters, and with powers of prior and likelihood."""
+"""How summaries move with the hyperparameters, and with powers of the prior and the likelihood."""
 
 import dataclasses
 from collections.abc import Iterator

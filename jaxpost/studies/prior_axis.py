@@ -1,4 +1,4 @@
-"""The `priors=` of a study: labels, and runs of priors that differ only in their hyperparameters."""
+"""The `priors=` of a study: labels, and runs of priors that differ only in hyperparameters."""
 
 import itertools
 import math
@@ -40,7 +40,7 @@ class PriorAxis(NamedTuple):
         if isinstance(priors, Mapping):
             if priors and set(priors) == set(free) and len(free) > 1:
                 raise ValueError(
-                    "`priors` is a dict by label. Put a dict by parameter in a list: priors=[{...}]."
+                    "`priors` is a dict by label. Put a dict by parameter in a list: [{...}]."
                 )
             entries = [(str(label), prior) for label, prior in priors.items()]
         else:

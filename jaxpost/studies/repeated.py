@@ -40,7 +40,7 @@ def coverage(
     inputs: Values | None = None,
     **known: Any,
 ) -> pd.DataFrame:
-    """How often equal-tailed intervals hold the truth: a row per true value, n, prior and parameter.
+    """How often equal-tailed intervals hold the truth, by true value, n, prior and parameter.
 
     Args:
         truth: A value, or a list of them, for each free parameter. Every combination is studied.
@@ -127,7 +127,7 @@ def _run(
     method: str,
     tol: float,
 ) -> pd.DataFrame:
-    """The weighted means of a measure. Its first entry is the share that gets a Monte Carlo error."""
+    """The weighted means of a measure. Its first entry is the share with a Monte Carlo error."""
     experiment, cells = study.experiment, study.cells
     axis = PriorAxis.of(priors, experiment.model, experiment.space.names)
     shape = len(cells), len(axis.labels), len(names)
@@ -160,14 +160,14 @@ def _run(
                     for title, values in found.items():
                         sums.setdefault(title, np.zeros(shape))[cell, k] += weights @ values
 
-    cell, prior, name = np.indices(shape).reshape(3, -1)
+    cell_of, prior_of, name_of = np.indices(shape).reshape(3, -1)
     columns: dict[str, Any] = {title: values.ravel() for title, values in sums.items()}
     first = next(iter(columns))
     share = columns[first] = columns[first].clip(0, 1)
     mcse = np.where(exact.ravel(), 0.0, np.sqrt(share * (1 - share) / reps))
     labels = {
-        "prior": pd.Categorical.from_codes(prior, pd.Index(axis.labels)),
-        "parameter": np.array(names)[name],
+        "prior": pd.Categorical.from_codes(prior_of, pd.Index(axis.labels)),
+        "parameter": np.array(names)[name_of],
     }
     columns = {
         **labels,
@@ -178,7 +178,8 @@ def _run(
     }
     if (worst := (sums["failed"] + sums["inaccurate"]).max()) > _NOTABLE_SHARE:
         warn(
-            f"Up to {worst:.2%} of a row's datasets have no reliable answer; see `failed` and `inaccurate`."
+            f"Up to {worst:.2%} of a row's datasets have no reliable answer; "
+            "see `failed` and `inaccurate`."
         )
     cells = cells.rename(columns={title: f"true_{title}" for title in columns})
-    return cells.iloc[cell].reset_index(drop=True).assign(**columns)
+    return cells.iloc[cell_of].reset_index(drop=True).assign(**columns)

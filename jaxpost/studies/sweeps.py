@@ -125,7 +125,8 @@ class Sweep(Posterior):
         self, decision: Decision
     ) -> tuple[dict[str, Any], tuple[int, ...], pd.Index | None]:
         lowest: Any = np.nan
-        highest, going, lost, failed = lowest, 0, 0, 0
+        highest = lowest
+        going = lost = failed = np.zeros((), int)
         for block in self._blocks():
             found, causes, labels = decision.verdicts(block)
             lowest, highest = (

@@ -59,7 +59,7 @@ def tipping_points(
     inputs: Values | None = None,
     **known: Any,
 ) -> pd.DataFrame:
-    """A row for each flip of each dataset's decision: `at`, and its `direction` as that value grows.
+    """A row for each flip of a dataset's decision: `at`, and its `direction` as that grows.
 
     `prior` makes a prior from an array of values in the range `over`, using objects from
     `jp.priors`. The rest is as in `fit`.

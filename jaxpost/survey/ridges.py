@@ -256,9 +256,8 @@ def _conditional_peaks(
     log_gaps = jnp.diff(jnp.log(distances + distances[1]))
     behind = jnp.where(is_real, jnp.inf, jnp.roll(gaps, 1))
     bent = jnp.concatenate([gaps[:1] / 2, gaps[:-1] * log_gaps[1:] / log_gaps[:-1]])
-    _, (found, settled) = lax.scan(
-        advance, (first, tilt, jnp.zeros(size)), (own[1:], gaps, behind, bent)
-    )
+    _, passed = lax.scan(advance, (first, tilt, jnp.zeros(size)), (own[1:], gaps, behind, bent))
+    found, settled = passed
     whole = jax.tree.map(lambda a, b: jnp.concatenate([jnp.asarray(a)[None], b]), first, found)
     return whole, jnp.append(True, settled)
 

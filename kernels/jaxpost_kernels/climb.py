@@ -136,7 +136,7 @@ def climb(
             & ~(trusted & (gain < enough(before.height))),
         )
         grew = jnp.where((bend > 0.25) & (bend < 4), 0.0, jnp.where(bend < 1, 1.0, -1.0))
-        reach = strides * state.trust
+        reach = state.trust * strides
         if longest is not None:
             most = (longest / jnp.abs(step)).min()
             reach = jnp.minimum(reach * jnp.minimum(most, 1), most)

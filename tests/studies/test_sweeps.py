@@ -211,7 +211,6 @@ def test_decision_on_a_derived_quantity():
 def test_pictures_keep_labels_as_text():
     import matplotlib.pyplot as plt
 
-    plt.switch_backend("agg")
     post = quietly(
         jp.fit, jp.Binomial(), TESTS.assign(test=["$x^$", "b", "c"]), **COLUMNS, prior=Beta(0, 0)
     )
