@@ -73,7 +73,8 @@ def _fill(
     # A small result may come from many random numbers, as an outcome does from a covariance.
     per_draw = max(sum(map(math.prod, shapes.values())), slots // 2)
     budget = max(1, _TILE_CHUNKS * chunk_elements() // per_draw)
-    width = min(draws, _WIDEST_TILE, budget)
+    long = count == 1 and draws > budget // 4  # then only a wide tile can be a large one
+    width = min(draws, max(1, budget // 4) if long else _WIDEST_TILE, budget)
     if height is None:
         held = sum(leaf[0].size for leaf in jax.tree.leaves(sampler))
         height = max(1, min(budget // width, chunk_elements(), 4 * budget // held))

@@ -49,7 +49,7 @@ def reweighted(
                 continue
             members, surveyed = group.members(piece.targets.take(group.positions), grid.detail)
             at = by_dataset[source.owners[positions[group.positions]]]
-            nodes = grid.nodes(size) * priors // 2
+            nodes = grid.nodes(size) * priors // 6
             each = members.map(
                 _Reweighting(grid), Survey(*surveyed), source.laws_at(at), nodes=nodes
             )
@@ -95,6 +95,7 @@ class _Reweighting:
 
         def under(factors: tuple[Factor, ...]) -> tuple[Estimate, Array]:
             change = dataclasses.replace(target, own_factors=factors).log_prior(points) - before
+            change = jax.lax.optimization_barrier(change)
             # Where the old prior has no mass, nothing is known of the likelihood.
             at_nodes, at_stations = jnp.split(
                 jnp.where(before > -jnp.inf, change, jnp.nan), [nodes.shape[1]]
@@ -104,7 +105,9 @@ class _Reweighting:
                 log_marginals=own.log_marginals + shift,
                 paths=own.paths._replace(heights=own.paths.heights + shift),
             )
-            probe = existence.judged(space, existence.cut_where_unknown(moved))
+            # Without the barriers, XLA judges the tails again for each use of the verdict.
+            moved = jax.lax.optimization_barrier(existence.cut_where_unknown(moved))
+            probe = jax.lax.optimization_barrier(existence.judged(space, moved))
             logs = slices.log_masses + at_nodes.reshape(slices.log_masses.shape)
             estimate = self.grid.summed(
                 space, slices._replace(log_masses=logs), probe.lacking, compare=False

@@ -40,6 +40,10 @@ def forest(summary: pd.DataFrame) -> Any:
 
     Up to 40 rows are named. More are sorted by their medians and drawn against their rank.
     """
+    labels = list(summary.columns[: list(summary).index("parameter")])
+    if labels[:1] == ["prior"] and len(labels) > 1:  # a dataset's priors side by side
+        labels = [*labels[1:], "prior"]
+        summary = summary.sort_values(labels, kind="stable")
     groups = list(summary.groupby("parameter", observed=True, sort=False))
     count = len(groups[0][1])
     named = count <= _MOST_NAMED
@@ -62,9 +66,9 @@ def forest(summary: pd.DataFrame) -> Any:
         )
         panel.set_xlabel(text(name))
         if named:
-            labels = row_labels(shown.iloc[:, : list(shown).index("parameter")])
+            names = row_labels(shown[labels])
             marks = ["" if status == "OK" else f" ({status})" for status in shown.status]
-            panel.set_yticks(rank, [a + b for a, b in zip(labels, marks, strict=True)])
+            panel.set_yticks(rank, [a + b for a, b in zip(names, marks, strict=True)])
             panel.set_ylim(count - 0.5, -0.5)
             continue
         lost = f"; {count - len(shown):,} without a posterior" if len(shown) < count else ""

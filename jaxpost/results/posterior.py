@@ -134,7 +134,7 @@ class Posterior:
         """
         if kind not in ("equal", "hdi"):
             raise unknown("kind of interval", kind, ("equal", "hdi"))
-        ends = _equal_tails(level)
+        ends = equal_tails(level)
         if kind == "hdi":
             return self._named(self._solution.shortest_interval(level))
         return self._named(self._solution.quantiles(ends, ends[::-1]))
@@ -255,7 +255,7 @@ class Posterior:
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """A row per dataset and parameter: mean, sd, median, equal-tailed interval and status."""
-        low, high = _equal_tails(level)
+        low, high = equal_tails(level)
         levels = np.array([low, 0.5, high])
         mean, sd = self._solution.moments()
         found = self._solution.quantiles(levels, levels[::-1])
@@ -376,7 +376,8 @@ class Posterior:
         return self._batched(flattened(by_dataset, shape, self.batch_shape, flat=True))
 
 
-def _equal_tails(level: float) -> np.ndarray:
+def equal_tails(level: float) -> np.ndarray:
+    """The areas below the two ends of an interval."""
     if np.ndim(level) or not 0 < level < 1:
         raise ValueError(
             f"level must be a number between 0 and 1 (0.95, not 95), but is {level!r}."

@@ -1,7 +1,7 @@
 """How a prior behaves in repeated use: coverage, and the probability of a decision."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,9 @@ import pandas as pd
 from jaxpost.batch.progress import tracked
 from jaxpost.core.model import Model, Values
 from jaxpost.core.space import element_names
-from jaxpost.core.status import Cause, has_numbers, warn
+from jaxpost.core.status import has_numbers, warn
 from jaxpost.priors.named import DEFAULT
-from jaxpost.results.posterior import Posterior
+from jaxpost.results.posterior import Posterior, equal_tails
 from jaxpost.results.problem import DEFAULT_TOLERANCE, Problem
 from jaxpost.results.solving import solve
 from jaxpost.studies.decision import Decision
@@ -23,7 +23,7 @@ DEFAULT_REPS = 10_000
 _NOTABLE_SHARE = 1e-9
 
 Measure = Callable[[np.ndarray], dict[str, np.ndarray]]
-"""From true values to arrays (datasets, rows of the result), whose means the study reports."""
+"""From true values to arrays (rows of the result, datasets), whose means the study reports."""
 
 
 def coverage(
@@ -56,17 +56,19 @@ def coverage(
     >>> print(jp.coverage(jp.Binomial(), truth={"p": 0.01}, n=1, trials=20).coverage.round(6)[0])
     0.983141
     """
+    equal_tails(level)
     study = Study.of(model, truth, n, known, inputs, arms=1)
     names = [e for name, d in study.experiment.space.items for e in element_names(name, d.shape)]
 
     def measure(posterior: Posterior) -> tuple[Measure, np.ndarray]:
-        summary = posterior.summary(level)
-        mean, median, lower, upper = (
-            summary[c].to_numpy().reshape(-1, len(names))
-            for c in ("mean", "median", "lower", "upper")
+        mean = _by_element(posterior.mean(), posterior.batch_shape)
+        limits = posterior.quantile([(1 - level) / 2, 0.5, (1 + level) / 2])
+        lower, median, upper = (
+            _by_element(limits, (*posterior.batch_shape, 3)).transpose(2, 0, 1).copy()
         )
 
-        def at(true: np.ndarray) -> dict[str, np.ndarray]:
+        def at(truth: np.ndarray) -> dict[str, np.ndarray]:
+            true = truth.T
             shares = {
                 "coverage": (lower <= true) & (true <= upper),
                 "below": true < lower,
@@ -110,11 +112,16 @@ def operating_characteristics(
 
     def measure(posterior: Posterior) -> tuple[Measure, np.ndarray]:
         probability, causes, _ = rule.verdicts(posterior)
-        return lambda _: {"probability": probability[:, None] > rule.level}, causes
+        return lambda _: {"probability": probability[None] > rule.level}, causes
 
     return _run(study, priors, measure, [""], reps, seed, method, tol).drop(
         columns=["parameter", "solved"]
     )
+
+
+def _by_element(values: Mapping[str, np.ndarray], leading: tuple[int, ...]) -> np.ndarray:
+    """(elements, *leading). With the datasets last, NumPy's loops are long ones."""
+    return np.concatenate([np.moveaxis(v.reshape(*leading, -1), -1, 0) for v in values.values()])
 
 
 def _run(
@@ -146,19 +153,18 @@ def _run(
         for cell in batch.cells:
             weights = batch.weights(cell)
             for k, (at, causes) in enumerate(measures):
-                solved = has_numbers(causes)[:, None]
-                flags = {
-                    "failed": ~solved,
-                    "inaccurate": solved & (causes != Cause.NONE)[:, None],
-                    "solved": solved,
-                }
+                solved = has_numbers(causes)
+                counted = solved & (weights > 0)
+                counted = slice(None) if counted.all() else counted
+                flags = {"failed": ~solved, "inaccurate": solved & (causes > 0), "solved": solved}
                 with np.errstate(invalid="ignore"):
                     found = at(study.truths[cell // len(study.sizes)])
-                    found = {
-                        t: np.where(solved & (weights > 0)[:, None], v, 0) for t, v in found.items()
-                    } | flags
-                    for title, values in found.items():
-                        sums.setdefault(title, np.zeros(shape))[cell, k] += weights @ values
+                    totals = {
+                        t: (v[:, counted] * weights[counted]).sum(axis=1) for t, v in found.items()
+                    }
+                    totals |= {title: weights[flag].sum() for title, flag in flags.items()}
+                    for title, total in totals.items():
+                        sums.setdefault(title, np.zeros(shape))[cell, k] += total
 
     cell_of, prior_of, name_of = np.indices(shape).reshape(3, -1)
     columns: dict[str, Any] = {title: values.ravel() for title, values in sums.items()}

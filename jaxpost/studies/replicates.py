@@ -24,7 +24,7 @@ from jaxpost.information.design import as_rows, value_shapes
 from jaxpost.information.outcomes import simulated
 from jaxpost.models.censoring import EVENT, with_censoring_keywords
 
-_BLOCK_VALUES, _BLOCK_DATASETS = 2**21, 2**17
+_BLOCK_VALUES, _BLOCK_DATASETS = 2**22, 2**19
 _MOST_COUNTS, _NEGLIGIBLE_AREA = 2**19, 1e-13
 _MOST_CELLS, _MOST_ROWS = 10**6, 10**8
 

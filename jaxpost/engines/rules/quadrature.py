@@ -30,6 +30,7 @@ from jaxpost.survey.existence import unbounded
 from jaxpost.survey.ridges import SIDES, Detail, Ridges, extent, joined, limits, slices_at
 from jaxpost.targets.target import Target
 from jaxpost_kernels.curves import Axis, Cumulative, Curve, roots_of
+from jaxpost_kernels.lanes import any_lane
 from jaxpost_kernels.streams import Source
 
 _WIDEST_SCORE = 6.0
@@ -86,8 +87,8 @@ class Grid(Rule):
     def summed(self, space: Space, slices: Slices, lacking: Array, *, compare: bool) -> Estimate:
         """With `compare`, the grids check one another's moments, and not only their mass."""
         size = space.size
-        unknown = jnp.isnan(slices.log_masses)
-        logs = jnp.where(unknown, -jnp.inf, slices.log_masses)
+        logs = jax.lax.optimization_barrier(slices.log_masses)
+        unknown, logs = jnp.isnan(logs), jnp.where(jnp.isnan(logs), -jnp.inf, logs)
         top = logs.max(axis=(1, 2), keepdims=True)
         masses = jnp.exp(logs - top)
         lines, rough, rim = self._inner_sums(masses, size)
@@ -101,7 +102,11 @@ class Grid(Rule):
         shifted = (lines + jnp.where(lines > 0, rough / lines, 0.0) / 2 + 3 * rim) / totals
         crude = Curve.of(slices.axis, jnp.log(jnp.abs(shifted + _beyond_the_ends(shares))[:, ::2]))
         weights = masses / totals[..., None]
-        undefined = self._beside(unknown, weights, size) * self.outer / 4
+        undefined = jax.lax.cond(
+            any_lane(unknown),
+            lambda: self._beside(unknown, weights, size) * self.outer / 4,
+            lambda: 0.0,
+        )
         error = in_units(summary - summary_of(space, crude, lacking), summary)
         if size > 1:
             nodes = jax.vmap(lambda curve: curve.nodes)(curves)
