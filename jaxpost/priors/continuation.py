@@ -104,10 +104,10 @@ def _continue(pieces: np.ndarray, side: int, most_bend: float) -> None:
         # A slope that depends on the other coordinate would be wrong without bound.
         if max(abs(change).sum() / 2, abs(np.ravel(slope)[1:]).sum()) > most_bend:
             continue
-        slope = slope * (np.arange(np.size(slope)) == 0).reshape(np.shape(slope))
+        even = slope * (np.arange(np.size(slope)) == 0).reshape(np.shape(slope))
         for steps, cell in enumerate(range(present[-1] + 1, run.shape[1])):
             run[:, cell] = 0
-            run[0, cell], run[1, cell] = value + side * (2 * steps + 1) * slope, slope
+            run[0, cell], run[1, cell] = value + side * (2 * steps + 1) * even, even
 
 
 def _as_line(table: Table, pieces: np.ndarray) -> Table | None:

@@ -190,6 +190,10 @@ def _flips(
     if not len(units):
         return units, low, was_go
     tolerances = {"xrtol": _PRECISION, "xatol": _PRECISION * np.diff(values).min()}
-    at = find_root(margins, (low, high), args=(units,), tolerances=tolerances).x
+    root = find_root(margins, (low, high), args=(units,), tolerances=tolerances)
+    # A numerical probability that is within its error of the level may change sides when redone.
+    at = np.where(
+        root.success, root.x, np.where(abs(root.f_bracket[0]) < abs(root.f_bracket[1]), low, high)
+    )
     order = np.lexsort((at, units))
     return units[order], at[order], was_go[order]
