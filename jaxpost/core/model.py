@@ -126,7 +126,7 @@ class Model(ABC):
             yield outside, Cause.COUNT_TOO_LARGE
         yield outside, Cause.OUTSIDE_SUPPORT
 
-    def checks_support(self, known: Container[str]) -> bool:
+    def checks_support(self, known: Values) -> bool:
         """Whether `outcome_faults` finds every outcome that lies outside the support."""
         return True
 

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -128,12 +128,12 @@ class CustomModel(Model):
                 [(np.asarray(mask), cause) for mask, cause in super().outcome_faults(y, known)]
             )
 
-    def checks_support(self, known: Container[str]) -> bool:
+    def checks_support(self, known: Values) -> bool:
         """A support that is a function may depend on the parameters, so only they can tell."""
         if not callable(self._support):
             return self._support is not None
         needed = inspect.signature(self._support).parameters
-        return not self.outcome_ndim and all(name in known for name in needed)
+        return not self.outcome_ndim and all(np.ndim(known.get(name)) == 1 for name in needed)
 
     def _log_density(self, y: Array, values: Values) -> Any:
         return call_by_name(self._function, values, y)

@@ -1,7 +1,7 @@
 """The base of models that are made from another."""
 
 import dataclasses
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,7 +33,7 @@ class Wrapper(Model):
     def outcome_faults(self, y: np.ndarray, known: Values) -> Iterator[tuple[np.ndarray, Cause]]:
         return self.base.outcome_faults(y, known)
 
-    def checks_support(self, known: Container[str]) -> bool:
+    def checks_support(self, known: Values) -> bool:
         return self.base.checks_support(known)
 
     def configured(self, keywords: dict[str, Any]) -> Model:

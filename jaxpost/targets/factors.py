@@ -130,6 +130,12 @@ class OfFamily:
     """A built-in model's closed form of Jeffreys' rule for the dataset's own inputs."""
 
     family: Family = static()
+    cut_off: float | str | None = static(default=None)
+    """With censoring: a number, or the name of the input that holds it."""
 
     def at(self, nodes: Nodes) -> Array:
-        return self.family.jeffreys_for_design(nodes.free, *nodes.design.flat())
+        rows, weights = nodes.design.flat()
+        if self.cut_off is not None:
+            limit = rows[self.cut_off] if isinstance(self.cut_off, str) else self.cut_off
+            rows = {"cut-off": jnp.broadcast_to(limit, weights.shape)}
+        return self.family.jeffreys_for_design(nodes.free, rows, weights)

@@ -127,13 +127,14 @@ def _closed_form(model: Model, name: str, free: Free) -> Plan | None:
         return Plan.only(Attempt((factors.OfFunction(function),)))
     if free != tuple(family.parameters) or name == "reference":
         return None
-    right_only = isinstance(model, Observed) and model.censored_on_right_only
-    if family.has_design_prior(censored=censoring_matters) and (
-        right_only or not censoring_matters
-    ):
-        inputs = tuple(model.inputs if censoring_matters else family.inputs)
-        return Plan.only(Attempt((factors.OfFamily(family),), cost=2), inputs)
-    return None
+    if not family.has_design_prior(censored=censoring_matters):
+        return None
+    if not censoring_matters:
+        return Plan.only(Attempt((factors.OfFamily(family),), cost=2), tuple(family.inputs))
+    if not (isinstance(model, Observed) and model.censored_on_right_only):
+        return None
+    inputs = (model.right,) if isinstance(model.right, str) else ()
+    return Plan.only(Attempt((factors.OfFamily(family, model.right),), cost=2), inputs)
 
 
 def _named(model: Model, name: str, sample: Sample, rough: bool) -> Plan:
@@ -224,11 +225,10 @@ def _table(density: Density, sample: Sample | None, *, rough: bool, quick: bool)
     """With `quick`, by the quick rule alone, since the adaptive one is slow to compile."""
     if isinstance(density, Objective):
         density = dataclasses.replace(density, slack=np.float64(ROUGH_TOLERANCE) if quick else None)
-        if (
-            sample
-            and not density.design.rows.keys() <= sample.shared
-            and not _is_free_of_design(density)
-        ):
+        own = [n for n in density.design.rows if sample and n not in sample.shared]
+        # An input that happens not to vary in the sample cannot be put to the test.
+        unseen = sample and any(len(sample.columns[name]) == 1 for name in own)
+        if own and (unseen or not _is_free_of_design(density)):
             return None
         table = density.tabulated(rough=rough)
     else:

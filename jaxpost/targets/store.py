@@ -9,6 +9,7 @@ import numpy as np
 from jaxpost.core.model import OUTCOME, Model
 from jaxpost.data.datasets import Part, screen
 from jaxpost.data.grouping import Runs
+from jaxpost.models.censoring import Observed
 from jaxpost.targets.planning import Sample
 from jaxpost.targets.rows import Ragged
 
@@ -67,6 +68,9 @@ class Store:
 
     def _is_shared(self, name: str) -> bool:
         """Whether a column is one constant, or the same rows in every dataset."""
+        model = self.model
+        if isinstance(model, Observed) and model.event and name == model.right:
+            return len(self.sizes) == 1  # a censored unit's outcome is its cut-off
         columns = [part.datasets.columns[name] for part in self.parts]
         columns = [
             c[tuple(slice(None if step else 1) for step in c.strides[:2])]

@@ -162,3 +162,12 @@ def test_density_that_is_undefined_amid_the_mass_is_flagged():
     assert post.status != "OK"
     mass = integrate.quad(stats.norm.pdf, -np.inf, -1)[0]
     assert not post.error < mass
+
+
+def test_every_way_to_state_the_cut_off_gives_one_posterior():
+    y, call = np.array([1, 2, 3, 4, 5] + [6] * 100), dict(prior="jeffreys", tol=0.05)
+    for post in (
+        jp.fit(jp.censored(jp.Weibull(), right=6), y=y, **call),
+        jp.fit(jp.Weibull(), y=y, event=y < 6, censor_at=6, **call),
+    ):
+        close(post.mean()["shape"], 1.218, 0, 0.01)

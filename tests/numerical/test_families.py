@@ -203,3 +203,14 @@ def test_separation_keeps_the_value(function, is_sum_of_products, x64):
         close(form.value, function(y, a, b), 1e-12)
         assert (form.products is not None) == is_sum_of_products
         close(sum(p * r for p, r in form.products or [(form.value, 1)]), form.value, 1e-12)
+
+
+def test_one_dataset_with_inputs_of_its_own_gets_its_own_prior():
+    @jp.model(support=jp.integers(0, 1), beta=jp.real)
+    def dose_response(y, dose, beta):
+        return jax.nn.log_sigmoid((2 * y - 1) * beta * dose)
+
+    dose, y = np.ones((200, 1)), np.tile([1, 1, 0], (200, 1))
+    dose[1] = 5
+    means = jp.fit(dose_response, y=y, dose=dose).mean()["beta"]
+    close(means * dose[:, 0], special.digamma(2.5) - special.digamma(1.5), 0, 0.005)
