@@ -133,7 +133,7 @@ class CustomModel(Model):
         if not callable(self._support):
             return self._support is not None
         needed = inspect.signature(self._support).parameters
-        return not self.outcome_ndim and all(np.ndim(known.get(name)) == 1 for name in needed)
+        return not self.outcome_ndim and all(np.ndim(known.get(name, 0)) == 1 for name in needed)
 
     def _log_density(self, y: Array, values: Values) -> Any:
         return call_by_name(self._function, values, y)

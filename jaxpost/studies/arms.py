@@ -19,8 +19,8 @@ _GAUSS = np.polynomial.legendre.leggauss(3)
 class Arms(NamedTuple):
     """Where each experiment's two datasets lie along the last batch axis."""
 
-    first: np.ndarray
-    second: np.ndarray
+    first: Any
+    second: Any
     labels: pd.Index | None
     """Of the experiments; None if the last axis holds just one."""
 

@@ -186,7 +186,7 @@ class Study:
                 len(truth), np.uint64
             )
             arms = [
-                experiment.outcomes(experiment.space.unpack(t), n, count, s)
+                experiment.outcomes(experiment.space.unpack(t), n, count, int(s))
                 for t, s in zip(truth, seeds, strict=True)
             ]
             y, axes = (arms[0], 1) if len(arms) == 1 else (np.stack(arms, axis=1), 2)

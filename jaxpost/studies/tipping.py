@@ -78,7 +78,7 @@ def tipping_points(
         raise TypeError("`prior` is a function of one value, as in lambda m: jp.priors.Beta(m, m).")
     problem = Problem.of_call(model, data, y, by, known, inputs, DEFAULT, method, tol)
     geometric = over[0] > 0 and over[1] > _GEOMETRIC_FROM * over[0]
-    values = (np.geomspace if geometric else np.linspace)(*over, _SCAN_POINTS)
+    values = np.geomspace(*over, _SCAN_POINTS) if geometric else np.linspace(*over, _SCAN_POINTS)
     # One more point just inside each end shows a dip in the first or the last step.
     values = np.insert(
         values, [1, -1], values[[0, -1]] + 1e-3 * (values[[1, -2]] - values[[0, -1]])
@@ -98,10 +98,8 @@ def tipping_points(
         for start in tracked(range(0, len(values), length), "Scanning")
     ]
     shape, labels = parts[0].probability.shape[1:], parts[0].labels
-    probabilities, causes = (
-        np.concatenate([p[k] for p in parts]).reshape(len(values), -1) for k in (0, 1)
-    )
-    causes = causes.max(axis=0)
+    probabilities = np.concatenate([part.probability for part in parts]).reshape(len(values), -1)
+    causes = np.concatenate([part.causes for part in parts]).max(axis=0).ravel()
     warn_of(causes, "datasets", "Flips may be missing over part of their range.")
 
     def margins(at: np.ndarray, units: np.ndarray) -> np.ndarray:
