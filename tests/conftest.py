@@ -1,3 +1,4 @@
+import gc
 import os
 
 import jax
@@ -7,6 +8,17 @@ from hypothesis import settings
 os.environ["MPLBACKEND"] = "agg"
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+# Tracing makes millions of long-lived objects, which the collector would scan again and again.
+gc.set_threshold(100_000, 50, 1000)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _bounded_memory():
+    yield
+    jax.clear_caches()
+    gc.collect()
 
 
 @pytest.fixture
