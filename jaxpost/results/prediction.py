@@ -13,6 +13,7 @@ from jaxpost.data.reading import aligned, value_ndim
 from jaxpost.data.tables import numbers
 from jaxpost.engines.predictive import Predictive
 from jaxpost.engines.solution import Solution
+from jaxpost.families.base import Family
 from jaxpost.results.problem import Problem, flattened
 
 
@@ -21,7 +22,7 @@ def predictive(
 ) -> tuple[Callable[[int], Samplers], bool]:
     """The samplers of new outcomes, and whether the caller's inputs have an axis of rows."""
     model, count = problem.model.uncensored(), math.prod(batch_shape)
-    needed = [name for name in problem.known if name in model.inputs or name in model.parameters]
+    needed = [*model.inputs, *(name for name in problem.known if name in model.parameters)]
     for name in given:
         if name not in needed:
             raise unknown("input or fixed parameter", name, needed)
@@ -43,6 +44,8 @@ def predictive(
             known[name] = value.reshape(count, rows, *own)
             continue
         each = problem.per_dataset.get(name)
+        if each is None and name not in problem.known and not isinstance(model, Family):
+            continue  # the log-density has a default for it
         if each is None:
             raise ValueError(f"predict needs `{name}` for the new outcomes.")
         each = flattened(each.astype(np.float64), problem.data_shape, batch_shape, flat=True)
