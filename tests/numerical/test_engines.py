@@ -25,9 +25,7 @@ def numbers(post):
     return post.summary()[["mean", "sd", "median", "lower", "upper"]].to_numpy()
 
 
-@pytest.mark.parametrize(
-    "method", [pytest.param("quadrature", marks=pytest.mark.portability), "importance", "mcmc"]
-)
+@pytest.mark.parametrize("method", ["quadrature", "importance", "mcmc"])
 def test_engine_agrees_with_the_closed_form(method):
     post, exact = normal_fit(method), normal_fit("exact")
     assert post.method == method
@@ -48,6 +46,7 @@ def test_engine_agrees_with_the_closed_form(method):
 @pytest.mark.parametrize(
     ("method", "count"), [("quadrature", 1500), ("importance", 150), ("mcmc", 60), ("laplace", 300)]
 )
+@pytest.mark.slow
 def test_simulation_based_calibration(method, count):
     random = np.random.default_rng(2)
     sigma = np.sqrt(3 / random.gamma(4, size=count))
@@ -69,6 +68,7 @@ def test_laplace_owns_up_to_its_error():
     ).all()
 
 
+@pytest.mark.slow
 def test_many_coefficients_with_covariates_in_large_units():
     random = np.random.default_rng(3)
     x = random.normal(size=(60, 12)) * 10.0 ** random.integers(-3, 4, 12) + 50
@@ -77,6 +77,7 @@ def test_many_coefficients_with_covariates_in_large_units():
     within_tolerance(numbers(post), numbers(jp.fit(jp.LinearRegression(), y=y, x=x)))
 
 
+@pytest.mark.slow
 def test_custom_regression_gets_the_prior_of_its_built_in_twin():
     @jp.model(support=jp.real, a=jp.real, b=jp.real, sigma=jp.positive)
     def line(y, x, a, b, sigma):
@@ -130,13 +131,13 @@ def test_change_point_beside_continuous_parameters():
     )
 
 
+@pytest.mark.slow
 def test_simplex_parameter():
     prior, counts = jp.priors.Dirichlet([1, 1, 2]), [[2, 1, 3]]
     post = jp.fit(jp.Multinomial(), y=counts, prior=prior, method="quadrature")
     within_tolerance(numbers(post), numbers(jp.fit(jp.Multinomial(), y=counts, prior=prior)))
 
 
-@pytest.mark.portability
 def test_ragged_batch_with_bad_and_hard_neighbours(compilations):
     random = np.random.default_rng(4)
     y = [random.weibull(2, n) for n in (30, 25, 3, 20, 20)]

@@ -34,6 +34,7 @@ def test_custom_normal_on_any_scale():
     close([post.mean()["variance"][3], post.sd()["variance"][3]], [5, np.inf], 0.01)
 
 
+@pytest.mark.slow
 def test_flat_priors_that_diverge_slowly_or_far_out():
     y = [[1, 2], [1, 2, 4], [1, 2, 4, 8]]
     assert statuses(models.normal_var, y, prior="flat") == ["IMPROPER", "IMPROPER", "OK"]
@@ -41,12 +42,14 @@ def test_flat_priors_that_diverge_slowly_or_far_out():
         assert statuses(model, LIFETIMES, prior="flat") == ["IMPROPER"]
 
 
+@pytest.mark.slow
 def test_cauchy_ties_by_theorem_and_by_probe():
     y = [[0, 1], [0, 0, 1, 2], [0, 0, 0, 1, 2]]
     assert statuses(jp.Cauchy(), y, prior="jeffreys") == ["IMPROPER"] * 3
     assert statuses(models.cauchy, y, prior=lambda scale: -2 * jnp.log(scale)) == ["IMPROPER"] * 3
 
 
+@pytest.mark.slow
 def test_two_cauchy_values_under_the_default_prior():
     post = jp.fit(jp.Cauchy(), y=[0, 1])
     levels = [0.5, 0.025, 0.975]
@@ -94,6 +97,7 @@ def test_improper_built_in(model, y, call, cause):
     )
 
 
+@pytest.mark.slow
 def test_separated_outcomes_have_a_posterior_under_jeffreys_prior():
     x, slopes = np.array([-2, -1, -0.5, 0.5, 1, 2]), np.linspace(-10, 70, 801)
     post = jp.fit(jp.LogisticRegression(), y=x > 0, x=x[:, None])
@@ -107,6 +111,7 @@ def test_separated_outcomes_have_a_posterior_under_jeffreys_prior():
     )
 
 
+@pytest.mark.slow
 def test_prior_with_an_edge_beside_another_parameter():
     y, prior = np.array([1.2, 0.7, 2.5, 3, 1.9, 0.4]), jp.priors.Gamma(2, 1)
     post = jp.fit(jp.Normal(), y=y, prior={"mu": prior, "sigma": prior})
@@ -117,6 +122,7 @@ def test_prior_with_an_edge_beside_another_parameter():
     close(list(post.mean().values()), [np.average(v, weights=mass) for v in (mu, sigma)], 0, 0.004)
 
 
+@pytest.mark.slow
 def test_weibull_lots_under_jeffreys_prior_for_their_cut_off():
     lots = [[6] * 20, [2] + [6] * 19, [1, 2, 3, 4, 5] + [6] * 100]
     post = quietly(jp.fit, jp.Weibull(), y=lots, censor_at=6, prior="jeffreys")
@@ -131,6 +137,7 @@ def test_weibull_lots_under_jeffreys_prior_for_their_cut_off():
     assert np.isinf(post.mean()["scale"][1:]).all()
 
 
+@pytest.mark.slow
 def test_edge_that_moves_has_no_jeffreys_prior_but_takes_another():
     y = np.linspace(0.1, 3, 200)
     assert statuses(models.uniform_upper, y) == ["NOT_REGULAR"]
@@ -144,6 +151,7 @@ def test_edge_that_moves_has_no_jeffreys_prior_but_takes_another():
     close(post.mode()["theta"], 3, 1e-6)
 
 
+@pytest.mark.slow
 def test_derived_mean_that_rests_on_the_far_tail_is_flagged():
     post = jp.fit(jp.Poisson(), y=[8], exposure=3, method="quadrature")
     derived = quietly(post.derive, growth=lambda rate: jnp.exp(2 * rate))
@@ -164,6 +172,7 @@ def test_density_that_is_undefined_amid_the_mass_is_flagged():
     assert not post.error < mass
 
 
+@pytest.mark.slow
 def test_every_way_to_state_the_cut_off_gives_one_posterior():
     y, call = np.array([1, 2, 3, 4, 5] + [6] * 100), dict(prior="jeffreys", tol=0.05)
     for post in (

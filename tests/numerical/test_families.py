@@ -75,6 +75,7 @@ def test_density_tails_and_draws(model, values, law, x64):
         (jp.GammaPoisson(), "jeffreys"),
     ],
 )
+@pytest.mark.slow
 def test_closed_prior_equals_the_general_route(model, name, x64):
     random, free = np.random.default_rng(0), tuple(model.parameters)
     points = {each: 1 + np.exp(random.uniform(-2, 2.5, 6)) for each in free}
@@ -205,6 +206,7 @@ def test_separation_keeps_the_value(function, is_sum_of_products, x64):
         close(sum(p * r for p, r in form.products or [(form.value, 1)]), form.value, 1e-12)
 
 
+@pytest.mark.slow
 def test_one_dataset_with_inputs_of_its_own_gets_its_own_prior():
     @jp.model(support=jp.integers(0, 1), beta=jp.real)
     def dose_response(y, dose, beta):

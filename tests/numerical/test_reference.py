@@ -56,6 +56,7 @@ def test_firth_estimate_of_separated_data():
     assert quietly(jp.fit, LOGISTIC, table, **ENDOMETRIAL, prior="flat").status == "IMPROPER"
 
 
+@pytest.mark.slow
 def test_separation_in_a_custom_regression():
     @jp.model(support=jp.integers(0, 1), beta=jp.vector(jp.real, 4))
     def logit(y, x, beta):
@@ -66,11 +67,13 @@ def test_separation_in_a_custom_regression():
     assert post.status == "IMPROPER"
 
 
+@pytest.mark.slow
 def test_improper_only_far_from_the_mode():
     y = shared.table("darwin").difference
     assert quietly(jp.fit, models.student_t, y=y, prior="jeffreys").status == "IMPROPER"
 
 
+@pytest.mark.slow
 def test_prior_that_outgrows_the_likelihood():
     y = shared.table("port_pirie").sea_level_m
     assert quietly(jp.fit, models.gev, y=y, prior="jeffreys").status == "UNDETERMINED"

@@ -32,6 +32,7 @@ def test_exact_coverage_counts_improper_fits():
         (jp.Geometric(), models.geometric, {"p": 0.3}, jp.priors.Beta(0, 0.5)),
     ],
 )
+@pytest.mark.slow
 def test_exact_sums_agree_with_simulation(model, custom, truth, prior):
     exact = jp.coverage(model, truth=truth, n=4)
     drawn = jp.coverage(custom, truth=truth, n=4, reps=4000, seed=0, priors=prior)
@@ -54,6 +55,7 @@ def test_coverage_of_a_normal_mean():
     close(table.median_bias[::2], table.median_bias[1::2])
 
 
+@pytest.mark.slow
 def test_coverage_of_a_custom_weibull_shape():
     table = jp.coverage(
         models.weibull,
@@ -99,6 +101,7 @@ def test_power_of_two_arms():
     close(exact.probability, 0.8 * 0.6)
 
 
+@pytest.mark.slow
 def test_calibration_passes_and_can_fail():
     prior = jp.priors.NormalInverseGamma(0, 1, 3, 2)
     assert (jp.calibration(jp.Normal(), prior=prior, n=4, seed=0).p_value > 0.01).all()
