@@ -22,6 +22,7 @@ def growth(y, top, middle, width, sd, year):
     return stats.norm.logpdf(y, top * jax.nn.sigmoid((year - middle) / width), sd)
 
 
+@pytest.mark.slow
 def test_a_distant_limit_breaks_the_symmetry():
     points = {"mu": np.array([0.0, 900, 1000, 1100]), "sigma": 100.0}
     exact = (
@@ -50,6 +51,7 @@ def test_growth_curve_in_calendar_years():
         close(np.diff(prior.log_prob(points)), -np.log(2), 1e-6)
 
 
+@pytest.mark.slow
 def test_dependence_through_a_distant_cut_off_is_kept():
     model, mu = jp.censored(jp.Normal(), right=100.0), np.array([0.0, 90, 100, 110])
     prior = jp.prior(model, {"mu": "flat", "sigma": "jeffreys"})
