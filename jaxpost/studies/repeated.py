@@ -145,14 +145,12 @@ def _run(
         problem = Problem.of_call(
             batch.model, None, batch.y, None, {}, batch.known, DEFAULT, method, tol
         )
-        measures = []
-        for prior in axis.blocks(1, len(problem.data_shape) - 1):
-            own = dataclasses.replace(problem, prior=prior)
-            measures.append(measure(Posterior(own, *solve(own))))
         exact[batch.cells] = batch.exact
-        for cell in batch.cells:
-            weights = batch.weights(cell)
-            for k, (at, causes) in enumerate(measures):
+        for k, prior in enumerate(axis.blocks(1, len(problem.data_shape) - 1)):
+            own = dataclasses.replace(problem, prior=prior)
+            at, causes = measure(Posterior(own, *solve(own)))
+            for cell in batch.cells:
+                weights = batch.weights(cell)
                 solved = has_numbers(causes)
                 counted = solved & (weights > 0)
                 counted = slice(None) if counted.all() else counted
