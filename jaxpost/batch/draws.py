@@ -81,20 +81,19 @@ def _fill(
         height = height if 4 * count > height else max(1, height // 32)
     else:
         height = min(height, count)
-    rows = height
     in_order = count == len(example) and bool((positions[1:] > positions[:-1]).all())
 
     def fill(corner: tuple[int, int]) -> None:
         row, column = corner
-        span = slice(row, row + rows)
-        part, numbers = jax.tree.map(lambda leaf: padded(leaf[span], rows), (sampler, positions))
+        span = slice(row, row + height)
+        part, numbers = jax.tree.map(lambda leaf: padded(leaf[span], height), (sampler, positions))
         start = np.array([key, column], np.uint64)
         tile = compiled(_tile)(Static((width, example.dtype)), part, start, numbers)
         for name, result in results.items():
             values = np.moveaxis(np.asarray(tile[name]), -1, 1)[: count - row, : draws - column]
             result[span if in_order else positions[span], column : column + width] = values
 
-    corners = itertools.product(range(0, count, rows), range(0, draws, width))
+    corners = itertools.product(range(0, count, height), range(0, draws, width))
     for_each(fill, [next(corners)])  # alone, so that it is compiled once
     for_each(fill, corners)
 

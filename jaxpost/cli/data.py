@@ -15,6 +15,7 @@ from jaxpost.cli.options import (
     MethodOption,
     ModelOption,
     OutputOption,
+    PlotOption,
     ToleranceOption,
     assignments,
     check_outputs,
@@ -49,9 +50,7 @@ class Data:
     method: MethodOption = "auto"
     tol: ToleranceOption = DEFAULT_TOLERANCE
     output: OutputOption = None
-    plot: Annotated[Path | None, typer.Option(help="Draw a picture to this PNG, SVG or PDF.")] = (
-        None
-    )
+    plot: PlotOption = None
 
     def arguments(self) -> dict[str, Any]:
         """The keywords of `fit`, and of the studies that take the same, all but the prior."""

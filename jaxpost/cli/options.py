@@ -22,6 +22,7 @@ PriorExpression = Annotated[
 LevelOption = Annotated[float, typer.Option(help="The probability of the intervals.")]
 MethodOption = Annotated[str, typer.Option(help=f"One of {', '.join(METHODS)}.")]
 ToleranceOption = Annotated[float, typer.Option(help="The error allowed, in posterior sds.")]
+PlotOption = Annotated[Path | None, typer.Option(help="Draw a picture to this PNG, SVG or PDF.")]
 OutputOption = Annotated[Path | None, typer.Option("--output", "-o", help="Write CSV here.")]
 
 

@@ -18,6 +18,7 @@ from jaxpost.cli.options import (
     MethodOption,
     ModelOption,
     OutputOption,
+    PlotOption,
     ToleranceOption,
     assignments,
     check_outputs,
@@ -120,9 +121,7 @@ def coverage(
     method: MethodOption = "auto",
     tol: ToleranceOption = DEFAULT_TOLERANCE,
     output: OutputOption = None,
-    plot: Annotated[
-        Path | None, typer.Option(help="Draw a picture to this PNG, SVG or PDF.")
-    ] = None,
+    plot: PlotOption = None,
 ) -> None:
     """Find how often each prior's intervals hold the truth, or how often a decision is go.
 

@@ -110,10 +110,6 @@ class Curve(NamedTuple):
         masses = self.roots**_ROOT
         return masses / masses.sum()
 
-    def halved(self) -> "Curve":
-        """The curve through every other node. How much it differs bounds the error."""
-        return Curve(self.axis, self.roots[::2])
-
     def below(self, x: Array) -> Array:
         """P(X <= x)."""
         return Cumulative.of(self.roots).below(self.axis.fraction(x))
