@@ -31,6 +31,7 @@ from jaxpost.fitting import fit
 from jaxpost.information.fisher import Information, fisher
 from jaxpost.information.observed import observed_information
 from jaxpost.information.pivots import location_scale
+from jaxpost.io.file import File
 from jaxpost.models.censoring import censored, truncated
 from jaxpost.models.custom import model
 from jaxpost.models.reparameterised import check_invariance, reparameterise
@@ -51,6 +52,7 @@ __all__ = [
     "Cauchy",
     "Decision",
     "Exponential",
+    "File",
     "Gamma",
     "GammaPoisson",
     "Geometric",

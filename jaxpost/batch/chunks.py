@@ -6,43 +6,22 @@ The functions given here must be long-lived objects: compiled code is cached on 
 
 import functools
 import math
-import os
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
 
-from jaxpost.batch.workers import for_each, in_float64
+from jaxpost.batch.devices import current
+from jaxpost.batch.launching import compiled, devices_for, run_chunks
+from jaxpost.batch.memory import allocate
 from jaxpost.core.trees import Tree, put
 
-_CPU_CHUNK = 2**14
-_ACCELERATOR_CHUNK = 2**22
 _SMALL_CHUNK_DIVISOR = 32
-_CPU_OPTIONS: dict[str, Any] = {
-    "xla_cpu_prefer_vector_width": 512,  # XLA stops at 256 bits by default
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",  # the cores are busy with other chunks
-}
-
-
-def chunk_elements() -> int:
-    """How many elements one chunk holds on the default device."""
-    return _CPU_CHUNK if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK
-
-
-@functools.cache
-def compiled(function: Callable[..., Tree], *, hurried: bool = False) -> Callable[..., Tree]:
-    """`jit`, tuned for chunks that each run on a thread of their own.
-
-    Hurried code compiles in half the time, runs four times slower and differs by rounding.
-    """
-    options = _CPU_OPTIONS | ({"xla_backend_optimization_level": 0} if hurried else {})
-    return jax.jit(function, compiler_options=options if jax.default_backend() == "cpu" else {})
 
 
 def chunk_length(count: int, cost: float) -> int:
-    """The datasets per chunk, where one dataset costs as much as `cost` elements."""
-    full = 2 ** max(0, int(math.log2(chunk_elements() / cost)))
+    """The datasets per chunk and device, where one dataset costs as much as `cost` elements."""
+    full = 2 ** max(0, int(math.log2(current().chunk_elements / cost)))
     return full if 8 * count > full else max(1, full // _SMALL_CHUNK_DIVISOR)
 
 
@@ -55,17 +34,6 @@ def padded(part: np.ndarray, length: int) -> np.ndarray:
     return part[np.minimum(np.arange(length), len(part) - 1)]
 
 
-def allocate(shape: tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
-    """An empty result, or a quick refusal if it is larger than the machine's memory."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    if hasattr(os, "sysconf") and size > os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
-        raise MemoryError(
-            f"A result of shape {shape} takes {size / 2**30:,.0f} GiB, more than this machine has. "
-            "Ask for fewer draws or datasets at a time; summaries need no draws."
-        )
-    return np.empty(shape, dtype)
-
-
 def map_datasets(
     function: Callable[..., Tree],
     *each: Tree,
@@ -75,50 +43,73 @@ def map_datasets(
 ) -> Tree:
     """Apply `function(shared, *one_of_each)` along the leading axis of NumPy trees."""
     count = len(jax.tree.leaves(each)[0])
+
+    def cut(start: int, length: int) -> Tree:
+        return jax.tree.map(lambda leaf: padded(leaf[start : start + length], length), each)
+
     length = chunk_length(0 if hurried else count, cost)
-    run = compiled(_vectorised(function), hurried=hurried)
-
-    def chunk(start: int) -> Tree:
-        return run(shared, *jax.tree.map(lambda a: padded(a[start : start + length], length), each))
-
-    return _gather(chunk, count, length)
+    return _mapped(_vectorised(function), shared, cut, count, length, each, hurried=hurried)
 
 
 def map_elements(function: Callable[..., Tree], *trees: Tree, cost: float = 1) -> Tree:
     """Apply an elementwise function to NumPy trees whose leaves broadcast against each other."""
     shape = np.broadcast_shapes(*map(np.shape, jax.tree.leaves(trees)))
     count, width = math.prod(shape), math.prod(shape[1:])
-    length = chunk_length(count, cost)
     spread = jax.tree.map(lambda leaf: np.broadcast_to(leaf, shape or (1,)), trees)
 
-    def chunk(start: int) -> Tree:
+    def cut(start: int, length: int) -> Tree:
         rows, skipped = slice(start // width, -(-(start + length) // width)), start % width
 
-        def cut(leaf: np.ndarray) -> np.ndarray:
+        def of_leaf(leaf: np.ndarray) -> np.ndarray:
             if width > length:  # `flat` is slower, but copies no more than is asked for
                 return padded(leaf.flat[start : start + length], length)
             return padded(leaf[rows].ravel()[skipped : skipped + length], length)
 
-        return compiled(function)(*jax.tree.map(cut, spread))
+        return jax.tree.map(of_leaf, spread)
 
-    return jax.tree.map(lambda flat: flat.reshape(shape), _gather(chunk, count, length))
+    found = _mapped(_sharing_nothing(function), None, cut, count, chunk_length(count, cost), trees)
+    return jax.tree.map(lambda flat: flat.reshape(shape), found)
+
+
+@functools.cache
+def _sharing_nothing(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    def over_elements(_: None, each: Tree) -> Tree:
+        return function(*each)
+
+    over_elements.__name__ = getattr(function, "__name__", "elements")  # for profiles
+    return over_elements
 
 
 @functools.cache
 def _vectorised(function: Callable[..., Tree]) -> Callable[..., Tree]:
-    @functools.wraps(function)
-    def over_datasets(shared: Tree, *each: Tree) -> Tree:
+    def over_datasets(shared: Tree, each: Tree) -> Tree:
         return jax.vmap(functools.partial(function, shared))(*each)
 
+    over_datasets.__name__ = getattr(function, "__name__", "datasets")
     return over_datasets
 
 
-def _gather(chunk: Callable[[int], Tree], count: int, length: int) -> Tree:
-    def fetch(start: int) -> Tree:
-        return jax.tree.map(lambda part: np.asarray(part)[: count - start], chunk(start))
+def _mapped(
+    function: Callable[[Tree, Tree], Tree],
+    shared: Tree,
+    cut: Callable[[int, int], Tree],
+    count: int,
+    length: int,
+    source: Tree,
+    *,
+    hurried: bool = False,
+) -> Tree:
+    """`function(shared, cut(start, length))` over all chunks; `cut` reads from `source`."""
+    devices = devices_for(count, length)
+    run, length = compiled(function, devices, hurried=hurried), length * len(devices)
+    whole: Tree = None
 
-    first = in_float64(lambda: fetch(0))  # alone, so that it is compiled once
-    whole = jax.tree.map(lambda part: allocate((count, *part.shape[1:]), part.dtype), first)
-    put(whole, slice(length), first)
-    for_each(lambda at: put(whole, slice(at, at + length), fetch(at)), range(length, count, length))
+    def store(start: int, found: Tree) -> None:
+        nonlocal whole
+        if not start:
+            whole = jax.tree.map(lambda a: allocate((count, *a.shape[1:]), a.dtype), found)
+        put(whole, slice(start, start + length), jax.tree.map(lambda a: a[: count - start], found))
+
+    starts = range(0, max(count, 1), length)
+    run_chunks(lambda start: run(shared, cut(start, length)), store, starts, (shared, source))
     return whole

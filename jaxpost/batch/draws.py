@@ -5,15 +5,20 @@ import itertools
 import math
 import secrets
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from jaxpost.batch.chunks import allocate, chunk_elements, compiled, padded
-from jaxpost.batch.workers import for_each, in_float64
+from jaxpost.batch.chunks import padded
+from jaxpost.batch.devices import current, using
+from jaxpost.batch.launching import compiled, devices_for, run_chunks
+from jaxpost.batch.memory import check_room
+from jaxpost.batch.processes import agreed_seed
+from jaxpost.batch.workers import in_float64
+from jaxpost.core.model import Shapes
 from jaxpost.core.trees import Static, Tree
 from jaxpost_kernels.streams import Source, Stream
 
@@ -37,6 +42,15 @@ Samplers = Iterable[tuple[np.ndarray, Sampler]]
 """Positions of datasets, and a sampler whose leaves lead with them, until all are covered."""
 
 
+class Tiling(NamedTuple):
+    """How one sampler's draws are cut up. The last column of tiles overlaps the one before it."""
+
+    height: int
+    width: int
+    corners: list[tuple[int, int]]
+    draw: Callable[[tuple[int, int]], dict[str, Array]]
+
+
 def map_draws(
     samplers: Callable[[int], Samplers],
     count: int,
@@ -44,58 +58,99 @@ def map_draws(
     seed: int | None,
     dtype: Any,
     chunk_size: int | None = None,
-) -> dict[str, np.ndarray]:
-    """Draws shaped (count, draws, *own shape), from the samplers for that many draws."""
-    draws = whole_number("draws", draws, 1, _MOST_DRAWS)
-    key = secrets.randbits(64) if seed is None else whole_number("seed", seed, 0, 2**64 - 1)
+    *,
+    streams: np.ndarray | None = None,
+    on_device: bool = False,
+) -> dict[str, Any]:
+    """Draws shaped (count, draws, *own shape), from the samplers for that many draws.
+
+    `streams` has the number of each dataset's random stream, if that is not its position.
+    """
+    draws, key = whole_number("draws", draws, 1, _MOST_DRAWS), checked_seed(seed)
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f'dtype is "float64" or "float32", not {dtype!r}.')
     height = chunk_size if chunk_size is None else whole_number("chunk_size", chunk_size, 1, 2**32)
-    results: dict[str, np.ndarray] = {}
+    device = current().local[0] if on_device else None
+    check_room((count, draws), dtype, device)  # before any sampler is prepared
+    results: dict[str, Any] = {}
     for positions, sampler in samplers(draws):
-        shapes = draw_shapes(sampler)
-        results = results or {
-            n: allocate((count, draws, *shape), dtype) for n, shape in shapes.items()
-        }
-        _fill(results, positions, sampler, key, height)
+        results = results or _allocated(draw_shapes(sampler), (count, draws), dtype, device)
+        numbers = positions if streams is None else streams[positions]
+        with using(current().first if on_device else None):
+            tiling = _tiling(sampler, numbers, draws, key, np.dtype(dtype), height)
+            if on_device:
+                in_float64(functools.partial(_fill_on_device, results, positions, tiling))
+            else:
+                _fill(results, positions, tiling, (sampler, numbers, key, draws))
     return results
 
 
-def _fill(
-    results: dict[str, np.ndarray],
-    positions: np.ndarray,
-    sampler: Sampler,
-    key: int,
-    height: int | None,
-) -> None:
-    example, count = next(iter(results.values())), len(positions)
-    (shapes, slots), draws = _traced(sampler), example.shape[1]
+def checked_seed(seed: int | None) -> int:
+    """The seed, or a random one."""
+    if seed is None:
+        return agreed_seed(secrets.randbits(64))
+    return whole_number("seed", seed, 0, 2**64 - 1)
+
+
+def _allocated(shapes: Shapes, leading: tuple[int, int], dtype: Any, device: Any) -> dict[str, Any]:
+    check_room((*leading, sum(map(math.prod, shapes.values()))), dtype, device)
+    empty = np.empty if device is None else jnp.empty
+    return in_float64(lambda: {name: empty(leading + own, dtype) for name, own in shapes.items()})
+
+
+def _tiling(
+    sampler: Sampler, numbers: np.ndarray, draws: int, key: int, dtype: Any, height: int | None
+) -> Tiling:
+    (shapes, slots), count, elements = _traced(sampler), len(numbers), current().chunk_elements
     # A small result may come from many random numbers, as an outcome does from a covariance.
     per_draw = max(sum(map(math.prod, shapes.values())), slots // 2)
-    budget = max(1, _TILE_CHUNKS * chunk_elements() // per_draw)
+    budget = max(1, _TILE_CHUNKS * elements // per_draw)
     long = count == 1 and draws > budget // 4  # then only a wide tile can be a large one
     width = min(draws, max(1, budget // 4) if long else _WIDEST_TILE, budget)
     if height is None:
         held = sum(leaf[0].size for leaf in jax.tree.leaves(sampler))
-        height = max(1, min(budget // width, chunk_elements(), 4 * budget // held))
+        height = max(1, min(budget // width, elements, 4 * budget // held))
         height = height if 4 * count > height else max(1, height // 32)
     else:
         height = min(height, count)
-    in_order = count == len(example) and bool((positions[1:] > positions[:-1]).all())
+    devices = devices_for(count, height)
+    run, height = compiled(_tile, devices), height * len(devices)
 
-    def fill(corner: tuple[int, int]) -> None:
+    def draw(corner: tuple[int, int]) -> dict[str, Array]:
         row, column = corner
-        span = slice(row, row + height)
-        part, numbers = jax.tree.map(lambda leaf: padded(leaf[span], height), (sampler, positions))
-        start = np.array([key, column], np.uint64)
-        tile = compiled(_tile)(Static((width, example.dtype)), part, start, numbers)
-        for name, result in results.items():
-            values = np.moveaxis(np.asarray(tile[name]), -1, 1)[: count - row, : draws - column]
-            result[span if in_order else positions[span], column : column + width] = values
+        part = jax.tree.map(lambda a: padded(a[row : row + height], height), (sampler, numbers))
+        return run((Static((width, dtype)), np.array([key, column], np.uint64)), part)
 
-    corners = itertools.product(range(0, count, height), range(0, draws, width))
-    for_each(fill, [next(corners)])  # alone, so that it is compiled once
-    for_each(fill, corners)
+    columns = [min(column, draws - width) for column in range(0, draws, width)]
+    return Tiling(height, width, list(itertools.product(range(0, count, height), columns)), draw)
+
+
+def _fill(results: dict[str, Any], positions: np.ndarray, tiling: Tiling, work: Tree) -> None:
+    consecutive = bool((np.diff(positions) == 1).all())
+
+    def store(corner: tuple[int, int], tile: dict[str, np.ndarray]) -> None:
+        rows = positions[corner[0] : corner[0] + tiling.height]
+        at = slice(rows[0], rows[-1] + 1) if consecutive else rows
+        for name, result in results.items():
+            values = np.moveaxis(tile[name], -1, 1)[: len(rows)]
+            result[at, corner[1] : corner[1] + tiling.width] = values
+
+    run_chunks(tiling.draw, store, tiling.corners, work)
+
+
+def _fill_on_device(results: dict[str, Any], positions: np.ndarray, tiling: Tiling) -> None:
+    for row, column in tiling.corners:
+        rows = padded(positions[row : row + tiling.height], tiling.height)
+        corners = np.column_stack([rows, np.full_like(rows, column)])
+        for name, values in tiling.draw((row, column)).items():
+            # Waiting for the tile before this one bounds the memory, and leaves the device busy.
+            results[name] = _placed(results[name].block_until_ready(), values, corners)
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _placed(result: Array, tile: Array, corners: Array) -> Array:
+    axes = lax.ScatterDimensionNumbers(tuple(range(1, tile.ndim)), (0,), (0, 1))
+    return lax.scatter(result, corners, jnp.moveaxis(tile, -1, 1), axes, mode="promise_in_bounds")
 
 
 def draw_shapes(sampler: Sampler) -> dict[str, tuple[int, ...]]:
@@ -125,9 +180,8 @@ def _trace_one(structure: Any, leaves: Tree) -> tuple[dict[str, tuple[int, ...]]
     return found[0]
 
 
-def _tile(layout: Static, samplers: Sampler, start: Array, datasets: Array) -> dict[str, Array]:
-    width, dtype = layout.value
-    seed, first_draw = start
+def _tile(shared: tuple[Static, Array], each: tuple[Sampler, Array]) -> dict[str, Array]:
+    (width, dtype), (seed, first_draw), (samplers, datasets) = shared[0].value, shared[1], each
     draws = first_draw + jnp.arange(width, dtype=jnp.uint64)
 
     def one(sampler: Sampler, dataset: Array) -> dict[str, Array]:

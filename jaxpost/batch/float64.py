@@ -14,7 +14,8 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
-from jaxpost.batch.chunks import chunk_length, compiled
+from jaxpost.batch.chunks import chunk_length
+from jaxpost.batch.launching import compiled
 
 _FEW_POINTS = 64
 

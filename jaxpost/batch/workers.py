@@ -9,6 +9,8 @@ from typing import TypeVar
 import jax
 import numpy as np
 
+from jaxpost.batch.devices import current, using
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
@@ -25,20 +27,23 @@ def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_threads(work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+def in_threads(
+    work: Callable[[Task], Result], tasks: Iterable[Task], most: int = _MOST_THREADS
+) -> Iterator[Result]:
     """`map(work, tasks)` on all cores, in order, with only a few results in flight.
 
     JAX's precision and tracing state belong to a thread. So the work runs in float64 on concrete
     arrays whatever the caller is in the middle of, and leaves the caller's settings alone.
-    NumPy's floating-point warnings are off: statuses report what they would.
+    NumPy's floating-point warnings are off: statuses report what they would. Threads run in no
+    fixed order, so their work is never shared with other processes.
     """
-    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+    devices = current().unshared
 
     def run(task: Task) -> Result:
-        with jax.enable_x64(True), jax.default_device(device), np.errstate(all="ignore"):
+        with jax.enable_x64(True), using(devices), np.errstate(all="ignore"):
             return work(task)
 
-    threads = min(core_count(), _MOST_THREADS)
+    threads = 1 if devices.observer else min(core_count(), most, _MOST_THREADS)
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[Result]] = deque()
         for task in tasks:
@@ -49,9 +54,19 @@ def in_threads(work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterato
             yield pending.popleft().result()
 
 
-def for_each(work: Callable[[Task], object], tasks: Iterable[Task]) -> None:
+def side_by_side(work: Callable[[Task], Result], tasks: Iterable[Task]) -> list[Result]:
+    """For tasks that each map chunks: at once, unless other processes share those chunks."""
+    if current().processes == 1:
+        return list(in_threads(work, tasks))
+    with np.errstate(all="ignore"):
+        return list(map(work, tasks))
+
+
+def for_each(
+    work: Callable[[Task], object], tasks: Iterable[Task], most: int = _MOST_THREADS
+) -> None:
     """Run `work` on every task for its effect."""
-    deque(in_threads(work, tasks), maxlen=0)
+    deque(in_threads(work, tasks, most), maxlen=0)
 
 
 def in_float64(work: Callable[[], Result]) -> Result:

@@ -8,7 +8,8 @@ import jaxpost as jp
 from jaxpost.cli.data import Data, with_data_options
 from jaxpost.cli.expressions import prior_of
 from jaxpost.cli.options import LevelOption, PriorExpression
-from jaxpost.io.writing import emit, printable, save_picture
+from jaxpost.io.terminal import emit, printable
+from jaxpost.io.writing import save_picture
 from jaxpost.priors.named import DEFAULT
 
 
@@ -21,7 +22,7 @@ def fit(data: Data, prior: PriorExpression = DEFAULT, level: LevelOption = 0.95)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", jp.JaxpostWarning)
         posterior = jp.fit(prior=prior_of(prior), **data.arguments())
-        emit(posterior.summary(level), data.output)
+        emit(posterior.summary_pieces(level), data.output)
     report(posterior)
     if data.plot:
         save_picture(posterior.plot(), data.plot)

@@ -4,21 +4,29 @@ import sys
 
 import typer
 
+from jaxpost.cli import bench, exits
 from jaxpost.cli.fit import fit
 from jaxpost.cli.prior import prior
 from jaxpost.cli.studies import coverage, sweep, tipping
-from jaxpost.io.writing import printable
+from jaxpost.io.terminal import printable
 
-USAGE_ERROR = 2
-
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+)
 for command in (fit, prior, sweep, tipping, coverage):
-    app.command()(command)
+    app.command(epilog=exits.HELP)(command)
+app.add_typer(bench.app, name="bench", epilog=exits.HELP)
 
 
-@app.callback()
+@app.callback(epilog=exits.HELP)
 def _about() -> None:
-    """Jeffreys priors and posteriors for many datasets at once."""
+    """Jeffreys priors and posteriors for many datasets at once.
+
+    Example: jaxpost fit homes.csv --model normal --y log_radon --by county
+    """
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -27,4 +35,4 @@ def main(arguments: list[str] | None = None) -> None:
         app(arguments, prog_name="jaxpost")
     except (ValueError, TypeError, NotImplementedError, MemoryError, OSError) as error:
         typer.echo(f"jaxpost: {printable(' '.join(str(error).split()))}", err=True)
-        sys.exit(USAGE_ERROR)
+        sys.exit(exits.MISTAKE)

@@ -8,6 +8,7 @@ import numpy as np
 import typer
 
 from jaxpost.cli.models import BUILT_IN
+from jaxpost.io.writing import check_not_an_input, check_table_path
 from jaxpost.priors.named import NAMES
 from jaxpost.results.solving import METHODS
 
@@ -23,7 +24,15 @@ LevelOption = Annotated[float, typer.Option(help="The probability of the interva
 MethodOption = Annotated[str, typer.Option(help=f"One of {', '.join(METHODS)}.")]
 ToleranceOption = Annotated[float, typer.Option(help="The error allowed, in posterior sds.")]
 PlotOption = Annotated[Path | None, typer.Option(help="Draw a picture to this PNG, SVG or PDF.")]
-OutputOption = Annotated[Path | None, typer.Option("--output", "-o", help="Write CSV here.")]
+OutputOption = Annotated[
+    Path | None, typer.Option("--output", "-o", help="Write a .csv, .tsv or .parquet file.")
+]
+DeviceOption = Annotated[
+    str | None, typer.Option(help="cpu, gpu, gpu:1, or all of the default kind.")
+]
+CheckpointOption = Annotated[
+    Path | None, typer.Option(help="A folder from which a killed run resumes.")
+]
 
 
 def assignments(option: str, items: Iterable[str] | None) -> dict[str, str]:
@@ -53,12 +62,9 @@ def numbers_of(name: str, text: str) -> np.ndarray:
 
 def check_outputs(table: Path | None, picture: Path | None, *sources: Path) -> None:
     """Refuse, before any work, an output that cannot be written or that is an input."""
-    for output in filter(None, (table, picture)):
-        if output.is_dir() or not output.resolve().parent.is_dir():
-            raise ValueError(f"The output {output} must be a file in a folder that exists.")
-        if output.exists() and any(s.exists() and output.samefile(s) for s in sources):
-            raise ValueError(f"The output {output} is an input; choose another name.")
-    if table and table.suffix.lower() in (".xlsx", ".xls", ".parquet", ".json", ".tsv", *_PICTURES):
-        raise ValueError(f"The output is CSV, so it should not end in {table.suffix}.")
+    if table:
+        check_table_path(table, sources)
+    if picture:
+        check_not_an_input(picture, sources)
     if picture and picture.suffix.lower() not in _PICTURES:
         raise ValueError(f"The picture {picture} must end in one of {', '.join(_PICTURES)}.")

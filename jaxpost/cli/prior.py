@@ -1,6 +1,7 @@
 """`jaxpost prior`."""
 
 import itertools
+import re
 import warnings
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,8 +24,7 @@ from jaxpost.cli.options import (
 from jaxpost.core.messages import unknown
 from jaxpost.core.space import Space, element_names
 from jaxpost.data.reading import value_ndim
-from jaxpost.io.reading import column_names, read_table
-from jaxpost.io.writing import emit
+from jaxpost.io.terminal import emit
 from jaxpost.priors.table import constrained
 
 _AT = (
@@ -39,7 +39,7 @@ def prior(
     at: Annotated[list[str] | None, typer.Option(help=_AT)] = None,
     prior: PriorOption = "jeffreys",
     fixed: Annotated[list[str] | None, typer.Option("--set", help=_SET)] = None,
-    data: Annotated[Path | None, typer.Option(help="A CSV file with the inputs' columns.")] = None,
+    data: Annotated[Path | None, typer.Option(help="A file with the inputs' columns.")] = None,
     output: OutputOption = None,
 ) -> None:
     """Tabulate a model's Fisher information and its prior.
@@ -48,8 +48,9 @@ def prior(
     """
     check_outputs(output, None, Path(model.rpartition(":")[0]), *([data] if data else []))
     chosen = load_model(model)
+    file = jp.File(data) if data else None
     known = {
-        name: _known(chosen, name, text, data) for name, text in assignments("--set", fixed).items()
+        name: _known(chosen, name, text, file) for name, text in assignments("--set", fixed).items()
     }
     bound = jp.prior(chosen, prior, inputs=known)
     space = bound.density.space
@@ -72,14 +73,14 @@ def prior(
         typer.echo(f"At {count:,} points: {cause}", err=True)
 
 
-def _known(model: jp.Model, name: str, text: str, data: Path | None) -> Any:
+def _known(model: jp.Model, name: str, text: str, data: jp.File | None) -> Any:
     is_declared = name in model.inputs or name in model.parameters
     is_vector = is_declared and bool(value_ndim(model, name))
     items = [item.strip() for item in text.split(",")]
-    if data is None or (items[0] not in column_names(data) and not items[0][:1].isalpha()):
+    if data is None or re.match(r"[+-]?\.?\d+(\W|e|$)", items[0]):
         values = numbers_of(name, text)
         return values[:, None] if is_vector and name in model.inputs else values
-    columns = read_table(data, items, [])
+    columns = data.read(items)
     rows = np.column_stack([columns[item] for item in items])
     return rows if is_vector or len(items) > 1 else rows[:, 0]
 

@@ -14,6 +14,8 @@ from jaxpost.cli.expressions import decision_of, prior_of, priors_of
 from jaxpost.cli.fit import report
 from jaxpost.cli.models import load_model
 from jaxpost.cli.options import (
+    CheckpointOption,
+    DeviceOption,
     LevelOption,
     MethodOption,
     ModelOption,
@@ -24,7 +26,8 @@ from jaxpost.cli.options import (
     check_outputs,
     numbers_of,
 )
-from jaxpost.io.writing import emit, printable, save_picture
+from jaxpost.io.terminal import emit, printable
+from jaxpost.io.writing import save_picture
 from jaxpost.priors.named import DEFAULT
 from jaxpost.results.problem import DEFAULT_TOLERANCE
 from jaxpost.studies.repeated import DEFAULT_REPS
@@ -52,6 +55,7 @@ def sweep(
     arms: ArmsOption = None,
     lift: Lift = False,
     level: LevelOption = 0.95,
+    checkpoint: CheckpointOption = None,
 ) -> None:
     """Fit every dataset under every prior. With --rank or --decision, rank the datasets instead.
 
@@ -61,8 +65,8 @@ def sweep(
     rule = decision_of(decision, threshold, _pair(arms), lift=lift) if decision else None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", jp.JaxpostWarning)
-        found = jp.sweep(priors=priors_of(prior), **data.arguments())
-        emit(found.ranking(rule) if rank or rule else found.summary(level), data.output)
+        found = jp.sweep(priors=priors_of(prior), checkpoint=checkpoint, **data.arguments())
+        emit(found.ranking(rule) if rank or rule else found.summary_pieces(level), data.output)
     report(found)
     if data.plot:
         save_picture(found.plot(), data.plot)
@@ -79,6 +83,7 @@ def tipping(
     threshold: Threshold = 0.975,
     arms: ArmsOption = None,
     lift: Lift = False,
+    checkpoint: CheckpointOption = None,
 ) -> None:
     """Find each value of a hyperparameter at which a dataset's decision flips.
 
@@ -92,6 +97,7 @@ def tipping(
             decision=decision_of(decision, threshold, _pair(arms), lift=lift),
             prior=lambda value: prior_of(prior, {name: value}),
             over=ends,
+            checkpoint=checkpoint,
             **data.arguments(),
         )
     emit(flips, data.output)
@@ -120,6 +126,8 @@ def coverage(
     seed: int = 0,
     method: MethodOption = "auto",
     tol: ToleranceOption = DEFAULT_TOLERANCE,
+    device: DeviceOption = None,
+    checkpoint: CheckpointOption = None,
     output: OutputOption = None,
     plot: PlotOption = None,
 ) -> None:
@@ -141,6 +149,8 @@ def coverage(
         "seed": seed,
         "method": method,
         "tol": tol,
+        "device": device,
+        "checkpoint": checkpoint,
     }
     with _notes():
         if decision:

@@ -65,7 +65,7 @@ def _with_fresh_arrays(value: Any, depth: int = 0) -> Any:
         view = fresh(cell.cell_contents)
         return cell if view is cell.cell_contents else types.CellType(view)
 
-    used = _global_names(value.__code__) & value.__globals__.keys()
+    used = global_names(value.__code__) & value.__globals__.keys()
     views = {name: fresh(value.__globals__[name]) for name in used}
     views = {name: view for name, view in views.items() if view is not value.__globals__[name]}
     namespace = value.__globals__ | views if views else value.__globals__
@@ -76,6 +76,7 @@ def _with_fresh_arrays(value: Any, depth: int = 0) -> Any:
     return copy
 
 
-def _global_names(code: types.CodeType) -> set[str]:
+def global_names(code: types.CodeType) -> set[str]:
+    """The names that code may look up in its module, in nested functions too."""
     nested = (const for const in code.co_consts if isinstance(const, types.CodeType))
-    return set(code.co_names).union(*map(_global_names, nested))
+    return set(code.co_names).union(*map(global_names, nested))

@@ -100,6 +100,10 @@ class Model(ABC):
         """The model without its censoring."""
         return self
 
+    def of_one_outcome(self) -> "Model":
+        """The model of a new outcome, as it is before any censoring or aggregation."""
+        return self.uncensored()
+
     def cross_entropy(self, truth: Values, values: Values) -> Array | None:
         """-E[log-density at `values`] under `truth`, where a closed form spares an integral.
 

@@ -139,7 +139,8 @@ class Datasets:
         return self.reduce(model, of_rows)
 
 
-class Part(NamedTuple):
+@dataclass(frozen=True)
+class Part:
     """The data of one call to `fit` or `update`, and the positions of its datasets."""
 
     datasets: Datasets

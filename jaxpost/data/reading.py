@@ -11,7 +11,7 @@ import pandas as pd
 from jaxpost.core.model import OUTCOME, Model, Values
 from jaxpost.data.datasets import Datasets
 from jaxpost.data.grouping import Grouping, Runs
-from jaxpost.data.tables import Table, group_by, is_names, is_table, numbers
+from jaxpost.data.tables import Table, group_by, is_names, is_table, is_xarray, numbers
 
 
 class _EachRow(Enum):
@@ -102,6 +102,10 @@ def _shape_advice(name: str, axes: tuple[int, ...], covariates: bool) -> str:
 def _looked_up(table: Table | None, value: Any, role: str, is_vector: bool) -> Any:
     """`value` with column names replaced by their numbers."""
     if not isinstance(value, str) and not is_names(value):
+        if is_xarray(value):
+            raise ValueError(
+                f"{role} is a DataArray, so y must be one too, to line them up by name."
+            )
         if table is not None:
             table.check_not_a_name(role, value)
         return value
@@ -158,7 +162,9 @@ def _grouped(table: Table | None, by: Any, rows: int) -> tuple[Grouping, pd.Inde
         return Runs(np.ones(rows, np.int64)), None
     # A list of strings as long as the data holds labels, unless each of them names a column.
     labels_as_text = is_names(by) and len(by) == rows and not (table and set(by) <= {*table.names})
-    if isinstance(by, str) or (is_names(by) and not labels_as_text):
+    if isinstance(by, pd.DataFrame):
+        keys = list(by.items())
+    elif isinstance(by, str) or (is_names(by) and not labels_as_text):
         if table is None:
             raise ValueError(f"by={by!r} names a column, but no table was given.")
         keys = [(name, table.column(name)) for name in ([by] if isinstance(by, str) else by)]

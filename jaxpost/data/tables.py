@@ -53,6 +53,11 @@ def is_table(data: Any) -> bool:
     return isinstance(data, Mapping | pd.DataFrame) or hasattr(type(data), "schema")
 
 
+def is_xarray(value: Any) -> bool:
+    """Whether `value` is a DataArray or a Dataset, without importing their library."""
+    return type(value).__module__.startswith("xarray.")
+
+
 def is_names(value: Any) -> bool:
     """Whether `value` is a list of column names."""
     return (

@@ -16,8 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpost.batch.chunks import allocate, compiled, map_datasets, padded
+from jaxpost.batch.chunks import map_datasets, padded
 from jaxpost.batch.draws import Sampler, Samplers, Sources, draw_shapes
+from jaxpost.batch.launching import compiled
+from jaxpost.batch.memory import allocate
 from jaxpost.batch.workers import for_each, in_float64
 from jaxpost.core.functions import call_by_name
 from jaxpost.core.status import Cause, has_numbers, warn

@@ -1,5 +1,6 @@
 """Closed-form posteriors of the conjugate families."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -11,14 +12,16 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from jaxpost.batch.chunks import allocate, map_datasets, map_elements
+from jaxpost.batch.chunks import map_datasets, map_elements
 from jaxpost.batch.draws import Samplers, Sources
-from jaxpost.batch.workers import in_threads
+from jaxpost.batch.memory import allocate
+from jaxpost.batch.workers import side_by_side
 from jaxpost.core.status import Cause, first_cause, has_numbers
-from jaxpost.core.trees import Static, Tree, pytree, static
+from jaxpost.core.trees import Static, Tree, pytree, static, take
 from jaxpost.data.datasets import Reduced
 from jaxpost.distributions.base import Entries, Law, Marginal
 from jaxpost.engines.solution import ByName, Solution, improper_prior
+from jaxpost.engines.subset import among
 from jaxpost.families.base import Conjugate, Free
 
 LogLikelihood = Callable[[ByName], np.ndarray]
@@ -30,6 +33,7 @@ class ExactSolution(Solution):
 
     method = "exact"
     existence = "propriety and moments by theorem"
+    worth_keeping = False
 
     def __init__(
         self, family: Conjugate, free: Free, prior: Law, data: Reduced, likelihood: LogLikelihood
@@ -45,6 +49,13 @@ class ExactSolution(Solution):
     def error(self) -> np.ndarray:  # type: ignore[override]
         """Zero, or NaN where the status is not `OK`."""
         return np.where(self.causes == Cause.NONE, 0.0, np.nan)
+
+    def narrowed(self, index: np.ndarray) -> tuple[Solution, np.ndarray]:
+        some = copy.copy(self)
+        vars(some).pop("_marginals", None)
+        some._prior, some._law, some.causes = take((self._prior, self._law, self.causes), index)
+        some._log_likelihood = restricted(self._log_likelihood, index, len(self.causes))
+        return some, np.arange(len(index))
 
     def moments(self) -> tuple[ByName, ByName]:
         both = self._each_parameter(_moments)
@@ -94,7 +105,7 @@ class ExactSolution(Solution):
     ) -> dict[str, list[np.ndarray]]:
         """`_each_entry` for every parameter, side by side so that their kernels compile at once."""
         names = list(self._marginals)
-        found = in_threads(lambda name: self._each_entry(name, function, *args), names)
+        found = side_by_side(lambda name: self._each_entry(name, function, *args), names)
         return dict(zip(names, found, strict=True))
 
     def _each_entry(self, name: str, function: Callable[..., Tree], *args: Any) -> list[np.ndarray]:
@@ -108,6 +119,11 @@ class ExactSolution(Solution):
                 for output, value in zip(outputs, values, strict=True):
                     output[..., np.array(positions)] = value[..., None, :]
         return [output.reshape(leading + shape) for output in outputs]
+
+
+def restricted(likelihood: LogLikelihood, index: np.ndarray | slice, count: int) -> LogLikelihood:
+    """The log-likelihood of some among `count` datasets."""
+    return lambda point: likelihood({n: among(v, index, count) for n, v in point.items()})[index]
 
 
 @pytree

@@ -72,6 +72,11 @@ class Integrals:
             warn_of(self.causes, "datasets", SEE_PROBLEMS)
         return self
 
+    def keep_results(self, mask: np.ndarray) -> None:
+        """Let go of the curves of all other posteriors."""
+        kept = ((result, mask[result.components.positions]) for result in self.results)
+        self.results = [result.take(keep) for result, keep in kept if keep.any()]
+
     def prior_log_mass(self) -> np.ndarray | float:
         """What normalises the prior: known, or computed as the evidence of no data."""
         source, solved = self.source, has_numbers(self.causes)
@@ -103,8 +108,7 @@ class Integrals:
 
     def _forget(self, mask: np.ndarray) -> None:
         self.log_mass[mask] = self.error[mask] = self.shares[mask] = np.nan
-        kept = ((result, ~mask[result.components.positions]) for result in self.results)
-        self.results = [result.take(keep) for result, keep in kept if keep.any()]
+        self.keep_results(~mask)
 
     def _solve(self, positions: np.ndarray, piece: Piece) -> None:
         source = self.source

@@ -1,13 +1,15 @@
 """Posteriors without a closed form, for any model and prior."""
 
+import copy
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxpost.batch.chunks import allocate, map_datasets
+from jaxpost.batch.chunks import map_datasets
 from jaxpost.batch.draws import Sampler
+from jaxpost.batch.memory import allocate
 from jaxpost.core.status import has_numbers, warn
 from jaxpost.core.trees import Static, Tree
 from jaxpost.engines import marginals, revisits
@@ -57,6 +59,11 @@ class NumericalSolution(Solution):
     def error(self) -> np.ndarray:  # type: ignore[override]
         """Of the worst among each parameter's mean, sd, median and 95% limits."""
         return self._integrals.finish().error
+
+    def narrowed(self, index: np.ndarray) -> tuple[Solution, np.ndarray]:
+        integrals = copy.copy(self._integrals.finish())
+        integrals.keep_results(np.isin(np.arange(len(integrals.causes)), index))
+        return NumericalSolution(integrals), index
 
     def moments(self) -> tuple[ByName, ByName]:
         def of_result(result: Result) -> np.ndarray:

@@ -1,8 +1,8 @@
 """What every engine hands to `Posterior`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import ClassVar, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -33,19 +33,29 @@ def improper_prior() -> ValueError:
 class Solution(ABC):
     """Many posteriors. Arrays lead with the datasets and end with a value's own axes."""
 
-    method: ClassVar[str]
-    existence: ClassVar[str]
+    method: str
+    existence: str
     """How it was decided that the posterior is proper, and which of its moments exist."""
     shapes: Mapping[str, tuple[int, ...]]
     """The shape of each quantity."""
     causes: np.ndarray
     error: np.ndarray
     """Each dataset's estimated error, in posterior sds."""
+    worth_keeping = True
+    """Whether to solve it again would cost more than to hold it."""
 
     @property
     def causes_so_far(self) -> np.ndarray:
         """`causes`, without starting any work that is postponed until a question needs it."""
         return self.causes
+
+    def blocks(self) -> Iterator[tuple[slice, "Solution"]]:
+        """Runs of the posteriors, each small enough to question at once, and their places."""
+        yield slice(0, None), self
+
+    def narrowed(self, index: np.ndarray) -> tuple["Solution", np.ndarray]:
+        """A solution that does less work and still answers for these, and their places in it."""
+        return self, index
 
     @abstractmethod
     def moments(self) -> tuple[ByName, ByName]:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpost.batch.devices import using
 from jaxpost.core.model import Model, Values
 from jaxpost.core.status import Cause, first_cause, statuses, warn_of
 from jaxpost.core.trees import Static
@@ -34,13 +35,14 @@ class Information:
 
 
 def fisher(
-    model: Model, at: Values, /, *, inputs: Values | None = None, **known: Any
+    model: Model, at: Values, /, *, device: Any = None, inputs: Values | None = None, **known: Any
 ) -> Information:
     """The expected Fisher information E[score scoreᵀ], summed over the rows of the inputs.
 
     Args:
         model: Any model.
         at: A value for each free parameter. Arrays broadcast to a batch of points.
+        device: As in `fit`.
         inputs: Known values whose names clash with these arguments.
         **known: Inputs, and parameters to fix: one value, or an array whose first axis is rows.
 
@@ -56,7 +58,8 @@ def fisher(
     if not math.prod(batch):
         raise ValueError("There are no parameter points.")
     flat = points.reshape(-1, points.shape[-1])
-    matrix, error, causes = in_two_passes(_at_point, design, flat, design.cost)
+    with using(device):
+        matrix, error, causes = in_two_passes(_at_point, design, flat, design.cost)
     warn_of(causes, "points", "See .status and .cause.")
     causes = causes.reshape(batch)
     return Information(

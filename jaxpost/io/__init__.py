@@ -1,1 +1,1 @@
-"""Tables in files."""
+"""Files: tables in and out, and the finished pieces of a long study."""

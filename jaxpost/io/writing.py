@@ -1,86 +1,101 @@
-"""Writing tables and pictures so that labels stay text and no earlier file is harmed."""
+"""Writing tables a piece at a time, so that labels stay text and no earlier file is harmed."""
 
-import contextlib
-import os
-import re
-import sys
-import tempfile
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO
 
+import numpy as np
 import pandas as pd
 
+from jaxpost.io.replacing import replacing
+
+TABLE_ENDINGS = (".csv", ".tsv", ".txt", ".parquet", "")
+
 # What a spreadsheet would run as a formula, unless it is a plain signed number.
-_FORMULA = re.compile(r"(?![+-]\d*\.?\d+\Z)\s*[=+\-@]|[\t\r]")
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-_MOST_SHOWN = 200
+_FORMULA, _SIGNED_NUMBER = r"^(\s*[=+\-@]|[\t\r])", r"^[+-]\d*\.?\d+$"
+_PIECE_ROWS = 2**18
 
 
-def emit(table: pd.DataFrame, path: Path | None) -> None:
-    """Write CSV to the path or to a pipe, or show the table on a terminal."""
-    if path is not None:
-        _save(table, path)
-    elif sys.stdout.isatty():
-        _show(table)
-    else:
-        sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
-        _write_csv(table, sys.stdout)
+def check_table_path(path: Path, sources: Iterable[Path] = ()) -> None:
+    """Refuse a name that promises another format, or that is an input's."""
+    if path.suffix.lower() not in TABLE_ENDINGS:
+        raise ValueError(f"A table is written as .csv, .tsv or .parquet, not as {path.suffix}.")
+    check_not_an_input(path, sources)
+
+
+def check_not_an_input(path: Path, sources: Iterable[Path]) -> None:
+    """Refuse an output that cannot be written, or that would replace an input."""
+    if path.is_dir() or not path.resolve().parent.is_dir():
+        raise ValueError(f"The output {path} must be a file in a folder that exists.")
+    if path.is_file() and any(source.exists() and path.samefile(source) for source in sources):
+        raise ValueError(f"The output {path} is an input; choose another name.")
+
+
+def save_tables(pieces: Iterable[pd.DataFrame], path: Path) -> None:
+    """The pieces of one table, in the format that the name's ending says."""
+    check_table_path(path)
+    with replacing(path) as draft, draft.open("wb") as stream:
+        if path.suffix.lower() == ".parquet":
+            _write_parquet(pieces, stream)
+        else:
+            write_text(pieces, stream, "\t" if path.suffix.lower() == ".tsv" else ",")
 
 
 def save_picture(figure: Any, path: Path) -> None:
     """In the format that the name's ending says."""
-    with _replacing(path) as draft:
+    with replacing(path) as draft:
         figure.savefig(draft, dpi=130)
 
 
-def printable(text: str) -> str:
-    """The text with control characters spelled out, so that it cannot drive a terminal."""
-    return _CONTROL.sub(lambda match: repr(match.group())[1:-1], text)
+def write_text(pieces: Iterable[pd.DataFrame], stream: BinaryIO, delimiter: str = ",") -> None:
+    """UTF-8. pandas formats floats ten times slower, and Arrow's writer quotes every label."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    def write(columns: Iterable[Any]) -> None:
+        rows = pc.binary_join_element_wise(*(_cells(c, delimiter) for c in columns), delimiter)
+        whole = pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "\n")
+        stream.write(whole[0].as_buffer())
+        stream.write(b"\n")
+
+    for number, piece in enumerate(pieces):
+        if not number:
+            write(pd.Series([str(name)]) for name in piece.columns)
+        for start in range(0, len(piece), _PIECE_ROWS):
+            write(column for _, column in piece.iloc[start : start + _PIECE_ROWS].items())
 
 
-def _save(table: pd.DataFrame, path: Path) -> None:
-    if path.exists() and not path.is_file():  # a device or a pipe, which must not be replaced
-        with path.open("w", encoding="utf-8", newline="") as stream:
-            _write_csv(table, stream)
-        return
-    with _replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as stream:
-        _write_csv(table, stream)
+def _cells(column: pd.Series, delimiter: str) -> Any:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if column.dtype.kind in "fiu":
+        return pc.cast(pa.array(column), pa.string()).fill_null("")
+    codes, values = pd.factorize(column)
+    text = pa.array([*map(str, pd.Series(np.asarray(values)).astype(str)), ""], pa.string())
+    risky = pc.and_not(*(pc.match_substring_regex(text, p) for p in (_FORMULA, _SIGNED_NUMBER)))
+    text = pc.if_else(risky, pc.binary_join_element_wise("'", text, ""), text)
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    # A spreadsheet may split at a semicolon or a tab too, and then run what follows it.
+    text = pc.if_else(pc.match_substring_regex(text, f'[{delimiter};\t"\r\n]'), quoted, text)
+    return text.take(codes % len(text))
 
 
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """A draft that takes the path's place only once it is whole."""
-    target = path.resolve()
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".jaxpost-") as folder:
-        draft = Path(folder, path.name)
-        yield draft
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        os.replace(draft, target)
+def _write_parquet(pieces: Iterable[pd.DataFrame], stream: BinaryIO) -> None:
+    import pyarrow as pa
+    from pyarrow import parquet
 
+    def as_arrow(piece: pd.DataFrame) -> Any:
+        # Else each piece would carry the labels of all the others.
+        plain = {
+            name: column.cat.categories.array.take(column.array.codes, allow_fill=True)
+            for name, column in piece.select_dtypes("category").items()
+        }
+        return pa.table({str(name): pa.array(plain.get(name, c)) for name, c in piece.items()})
 
-def _write_csv(table: pd.DataFrame, stream: TextIO) -> None:
-    def as_text(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
-
-    text = {name: c.map(as_text) for name, c in table.items() if c.dtype.kind not in "fiub"}
-    table.assign(**text).rename(columns=as_text).to_csv(stream, index=False, lineterminator="\n")
-
-
-def _show(table: pd.DataFrame) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    view = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for name, column in table.items():
-        side = "right" if column.dtype.kind in "fiu" else "left"
-        view.add_column(Text(printable(str(name))), justify=side, overflow="fold")  # type: ignore[arg-type]
-    for row in table.head(_MOST_SHOWN).itertuples(index=False):
-        cells = [f"{cell:.6g}" if isinstance(cell, float) else printable(str(cell)) for cell in row]
-        view.add_row(*map(Text, cells))
-    if len(table) > _MOST_SHOWN:
-        view.caption = f"The first {_MOST_SHOWN} of {len(table):,} rows; -o FILE saves them all."
-    Console().print(view)
+    tables = map(as_arrow, pieces)
+    first = next(tables)
+    with parquet.ParquetWriter(stream, first.schema) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table.cast(first.schema))

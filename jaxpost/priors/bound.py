@@ -47,6 +47,9 @@ class Prior:
             raise ValueError(f"This needs the model's size, as in {self.setting.model.name}(3).")
         return self._density
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Prior, (self.setting, self._build, self.name, self.rule)  # without its tables
+
     def __repr__(self) -> str:
         return f"<{self.name} prior on {', '.join(self.parameters)} of {self.setting.model.name}>"
 

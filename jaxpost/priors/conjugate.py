@@ -31,6 +31,11 @@ class ConjugatePrior(ABC):
     """The labels of the hyperparameters that came as a labelled Series, for `fit` to check."""
 
     def __post_init__(self) -> None:
+        if any(getattr(value, "dims", None) for value in self.hyperparameters.values()):
+            raise TypeError(
+                "A hyperparameter is lined up with the batch axes by position, not by name. "
+                "Pass the DataArray's values, in the order of those axes."
+            )
         series = [
             v
             for n, v in self.hyperparameters.items()

@@ -1,7 +1,5 @@
 """The curves behind the picture of one posterior."""
 
-import math
-
 import numpy as np
 import pandas as pd
 from jax import Array, vmap
@@ -10,6 +8,7 @@ from jaxpost.core.space import element_names
 from jaxpost.core.status import Cause, has_numbers
 from jaxpost.engines.derived import DerivedSolution
 from jaxpost.engines.solution import Solution
+from jaxpost.engines.subset import subset
 from jaxpost.results.problem import Problem
 from jaxpost.results.solving import source_of
 from jaxpost.targets.target import Target
@@ -24,9 +23,9 @@ def curves(
     """Each marginal density; and the prior and the likelihood, with the rest at their medians."""
     if not has_numbers(cause := solution.causes[position]):
         raise ValueError(f"This dataset has no posterior. {Cause(cause).explanation}")
+    alone = subset(solution, np.array([position]))
     found = {
-        n: v[position].reshape(len(_LEVELS), -1)
-        for n, v in solution.quantiles(_LEVELS, _LEVELS[::-1]).items()
+        n: v.reshape(len(_LEVELS), -1) for n, v in alone.quantiles(_LEVELS, _LEVELS[::-1]).items()
     }
     tables, medians = [], np.concatenate([each[2] for each in found.values()])
     for name, (least, low, _, high, most) in found.items():
@@ -36,8 +35,7 @@ def curves(
         )
         if domain is not None and domain.discrete:
             edges = np.floor(edges) - 0.5 + (np.arange(_POINTS + 1) > 0)[:, None]
-        points = np.broadcast_to(edges.reshape(-1, *own), (math.prod(shape), len(edges), *own))
-        areas = solution.tails(name, points)[0][position].reshape(edges.shape)
+        areas = alone.tails(name, edges.reshape(1, -1, *own))[0].reshape(edges.shape)
         for element, x, area in zip(element_names(name, own), edges.T, areas.T, strict=True):
             x, first = np.unique(x, return_index=True)
             tables.append(

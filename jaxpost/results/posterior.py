@@ -1,30 +1,41 @@
 """The result of every fit."""
 
-import copy
+import html
 import math
-from collections.abc import Callable, Mapping
-from typing import Any, Literal
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Literal, Self
 
+import jax
 import numpy as np
 import pandas as pd
 
 from jaxpost import plots
-from jaxpost.batch.draws import map_draws
+from jaxpost.batch.devices import current, on_own_devices, using
+from jaxpost.batch.draws import Samplers, map_draws
 from jaxpost.core.functions import check_arguments
 from jaxpost.core.messages import unknown
 from jaxpost.core.model import OUTCOME, Model, Values
-from jaxpost.core.space import element_names
 from jaxpost.core.status import Cause, has_numbers, statuses, tally, warn, warn_of
 from jaxpost.data.tables import numbers
-from jaxpost.engines.derived import DerivedSolution
+from jaxpost.engines.derived import DerivedSolution, Functions
 from jaxpost.engines.solution import SEE_PROBLEMS, ByName, Solution
+from jaxpost.engines.subset import subset
 from jaxpost.families.base import Family
+from jaxpost.io.writing import check_table_path, save_tables
 from jaxpost.priors.named import describe
-from jaxpost.results import pictures, tables
+from jaxpost.results import pictures, summaries, tables
+from jaxpost.results.axes import Axes
+from jaxpost.results.elements import Elements
+from jaxpost.results.exporting import data_tree
+from jaxpost.results.pickling import Recipe
 from jaxpost.results.prediction import predictive
 from jaxpost.results.problem import DEFAULT_TOLERANCE, Problem, flattened
 from jaxpost.results.solving import solve
 from jaxpost.results.updating import extended
+
+_SHOWN_DATASETS, _PIECE_DATASETS = 5, 2**17
 
 
 class Posterior:
@@ -35,7 +46,12 @@ class Posterior:
     """
 
     def __init__(self, problem: Problem, solution: Solution, batch_shape: tuple[int, ...]) -> None:
-        self._problem, self._solution, self.batch_shape = problem, solution, batch_shape
+        self._problem, self._solution, self.devices = problem, solution, current()
+        self.axes = Axes(batch_shape, problem.axes.indexes)
+        self._recipe = Recipe(Posterior.of, (problem,))
+        self._is_derived = False
+        self._taken_from: tuple[Posterior, np.ndarray] | None = None
+        """The whole that this is a selection of, and the positions there."""
 
     @staticmethod
     def of(problem: Problem) -> "Posterior":
@@ -43,6 +59,11 @@ class Posterior:
         solution, batch_shape = solve(problem)
         warn_of(solution.causes_so_far, "datasets", SEE_PROBLEMS)
         return Posterior(problem, solution, batch_shape)
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        """The leading axes of every result."""
+        return self.axes.shape
 
     @property
     def model(self) -> Model:
@@ -55,11 +76,13 @@ class Posterior:
         return describe(self._problem.prior)
 
     @property
+    @on_own_devices
     def method(self) -> str:
         """How the numbers are computed."""
         return self._solution.method
 
     @property
+    @on_own_devices
     def existence(self) -> str:
         """How propriety, and the existence of moments, were decided."""
         return self._solution.existence
@@ -72,9 +95,10 @@ class Posterior:
     @property
     def labels(self) -> pd.Index | None:
         """The datasets' labels in sorted order, if `by` gave any."""
-        return self._problem.labels
+        return self.axes.labels
 
     @property
+    @on_own_devices
     def causes(self) -> np.ndarray:
         """The small integers behind `status`, which `problems` puts into words."""
         return self._solution.causes.reshape(self.batch_shape)
@@ -85,6 +109,7 @@ class Posterior:
         return statuses(self.causes)
 
     @property
+    @on_own_devices
     def error(self) -> np.ndarray:
         """Each dataset's estimated error in posterior sds; 0 for a closed form."""
         return self._batched(self._solution.error)
@@ -99,23 +124,28 @@ class Posterior:
         """The rows of each dataset that were left out because a needed value was missing."""
         return self._per_posterior(self._problem.reduced.dropped)
 
+    @on_own_devices
     def mean(self) -> ByName:
         """Marginal means: inf where one diverges, NaN where it is undefined."""
         return self._named(self._solution.moments()[0])
 
+    @on_own_devices
     def sd(self) -> ByName:
         """Marginal standard deviations: inf where one diverges, NaN where it is undefined."""
         return self._named(self._solution.moments()[1])
 
+    @on_own_devices
     def moments(self) -> tuple[ByName, ByName]:
         """`mean` and `sd` together."""
         means, sds = self._solution.moments()
         return self._named(means), self._named(sds)
 
+    @on_own_devices
     def mode(self) -> ByName:
         """The joint mode in the declared parameters; NaN where there are several."""
         return self._named(self._solution.mode())
 
+    @on_own_devices
     def quantile(self, q: Any) -> ByName:
         """Marginal quantiles at the levels `q`, a number or an array within [0, 1]."""
         levels = numbers(q, "q").astype(np.float64)
@@ -127,6 +157,7 @@ class Posterior:
             for n, v in found.items()
         }
 
+    @on_own_devices
     def interval(self, level: float = 0.95, kind: Literal["equal", "hdi"] = "equal") -> ByName:
         """Marginal intervals, with an axis of (lower, upper): equal-tailed, or highest-density.
 
@@ -139,6 +170,7 @@ class Posterior:
             return self._named(self._solution.shortest_interval(level))
         return self._named(self._solution.quantiles(ends, ends[::-1]))
 
+    @on_own_devices
     def prob(self, name: str, above: Any = None, below: Any = None) -> np.ndarray:
         """P(above < parameter <= below); either bound may be left out.
 
@@ -158,6 +190,7 @@ class Posterior:
             np.where(under_low < 0.5, under_high - under_low, over_low - over_high), 0
         )
 
+    @on_own_devices
     def sample(
         self,
         draws: int,
@@ -165,17 +198,20 @@ class Posterior:
         *,
         dtype: Any = "float64",
         chunk_size: int | None = None,
+        on_device: bool = False,
     ) -> ByName:
         """Independent joint draws. A dataset's draws depend on the seed and its position alone.
 
-        `chunk_size` is the number of datasets drawn at a time; it changes no result.
+        `chunk_size` is the number of datasets drawn at a time; it changes no result. With
+        `on_device` the draws are JAX arrays, which stay on the first of the fit's devices.
         """
-        return self._named(
-            map_draws(
-                self._solution.samplers, math.prod(self.batch_shape), draws, seed, dtype, chunk_size
-            )
-        )
+        found = self._draws(self._solution.samplers, draws, seed, dtype, chunk_size, on_device)
+        if len(self.batch_shape) == 1:  # to reshape a JAX array would copy it
+            return found
+        with jax.enable_x64(True):
+            return self._named(found)
 
+    @on_own_devices
     def predict(
         self,
         draws: int,
@@ -191,11 +227,11 @@ class Posterior:
         Values that the fit had once per dataset carry over. The parameters behind the outcomes
         are those of `sample` with the same seed.
         """
-        if type(self._solution) is DerivedSolution:
+        if self._is_derived:
             raise ValueError("Predict from the posterior of the parameters, not a derived one.")
         given = {**known, **(inputs or {})}
         samplers, has_rows = predictive(self._problem, self._solution, self.batch_shape, given)
-        outcomes = map_draws(samplers, math.prod(self.batch_shape), draws, seed, dtype)[OUTCOME]
+        outcomes = self._draws(samplers, draws, seed, dtype)[OUTCOME]
         if not isinstance(self.model, Family) and (
             lost := np.isnan(outcomes[has_numbers(self._solution.causes)]).sum()
         ):
@@ -205,6 +241,7 @@ class Posterior:
             )
         return self._batched(outcomes if has_rows else outcomes[:, :, 0])
 
+    @on_own_devices
     def derive(
         self,
         function: Callable[..., Any] | None = None,
@@ -225,13 +262,9 @@ class Posterior:
             raise ValueError("derive needs a function of the parameters, and a positive `tol`.")
         for each in named.values():
             check_arguments(each, self.parameters)
-        solution = DerivedSolution(self._solution, tuple(named.items()), tol)
-        if (solution.causes != self._solution.causes).any():
-            warn_of(solution.causes, "datasets", SEE_PROBLEMS)
-        derived = copy.copy(self)
-        derived._solution = solution
-        return derived
+        return self._derived(tuple(named.items()), tol)
 
+    @on_own_devices
     def update(
         self,
         data: Any = None,
@@ -245,33 +278,47 @@ class Posterior:
 
         Column names and per-dataset values carry over. With `by`, datasets are matched by label.
         """
-        if type(self._solution) is DerivedSolution:
+        if self._is_derived:
             raise ValueError("Update the posterior of the parameters, then derive again.")
+        if self._taken_from:
+            raise ValueError("Update the whole posterior, then select from it again.")
         return self._refitted(extended(self._problem, data, y, by, {**known, **(inputs or {})}))
 
+    @on_own_devices
     def log_evidence(self) -> np.ndarray:
         """Each dataset's log marginal likelihood. It is refused under an improper prior."""
         return self._batched(self._solution.log_evidence())
 
+    @on_own_devices
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """A row per dataset and parameter: mean, sd, median, equal-tailed interval and status."""
-        low, high = equal_tails(level)
-        levels = np.array([low, 0.5, high])
-        mean, sd = self._solution.moments()
-        found = self._solution.quantiles(levels, levels[::-1])
-        lower, median, upper = ({n: v[:, i] for n, v in found.items()} for i in range(3))
-        names = [e for item in self._solution.shapes.items() for e in element_names(*item)]
-        causes = self._solution.causes
-        numeric = {"mean": mean, "sd": sd, "median": median, "lower": lower, "upper": upper}
-        codes = np.tile(np.arange(len(names)), len(causes))
-        columns = {
-            "parameter": pd.Categorical.from_codes(codes, pd.Index(names)),
-            **{title: tables.by_element(values) for title, values in numeric.items()},
-            "status": tables.status_column(causes.repeat(len(names))),
-        }
-        rows = np.arange(len(causes)).repeat(len(names))
-        return self.labelled(columns, rows, self.batch_shape, self.labels)
+        return self._table(summaries.whole(self._solution, equal_tails(level), self.axes.count))
 
+    def summary_pieces(self, level: float = 0.95) -> Iterator[pd.DataFrame]:
+        """`summary` as consecutive tables, of which only one at a time is in memory."""
+        blocks = summaries.blocks(self._solution, equal_tails(level))
+        while True:
+            with using(self.devices):
+                block = next(blocks, None)
+            if block is None:
+                return
+            yield from map(self._table, block.split(_PIECE_DATASETS))
+
+    def save(self, path: str | os.PathLike[str], level: float = 0.95) -> None:
+        """Write the summary to a .csv, .tsv or .parquet file, in pieces. It appears only whole."""
+        check_table_path(Path(path).expanduser(), self._problem.files)
+        save_tables(self.summary_pieces(level), Path(path).expanduser())
+
+    def to_arviz(self, draws: int = 1000, seed: int | None = None) -> Any:
+        """Draws as an `xarray.DataTree` for ArviZ 1.0 or later, with the datasets' labels.
+
+        The draws are independent, so they form one chain, and R-hat has nothing to compare.
+        """
+        about = {"model": self.model.name, "prior": self.prior, "method": self.method}
+        named = self._elements.coefficients
+        return data_tree(self.sample(draws, seed), self.causes, self.axes, named, about)
+
+    @on_own_devices
     def problems(self) -> pd.DataFrame:
         """A row for each dataset that is not `OK`: its size, status, cause and remedy."""
         rows = np.flatnonzero(self._solution.causes)
@@ -282,41 +329,53 @@ class Posterior:
             "cause": np.array([cause.text for cause in Cause], object)[causes],
             "remedy": np.array([cause.remedy for cause in Cause], object)[causes],
         }
-        return self.labelled(columns, rows, self.batch_shape, self.labels)
+        return self.axes.table(columns, rows)
 
+    @on_own_devices
     def plot(self, dataset: Any = None) -> Any:
         """A matplotlib figure: a forest plot, or one dataset's prior, likelihood and posterior.
 
-        `dataset` is a label, or a position in the batch.
+        `dataset` is what `posterior[dataset]` takes: a label, or a position in the batch.
         """
-        if dataset is None and math.prod(self.batch_shape) > 1:
+        if dataset is not None:
+            return self[dataset].plot()
+        if self.axes.count > 1:
             return plots.forest(self.summary())
-        by_label = dataset is not None and self.labels is not None and len(self.batch_shape) == 1
-        if by_label and dataset not in self.labels:  # type: ignore[operator]
-            raise unknown("dataset", str(dataset), map(str, self.labels))  # type: ignore[arg-type]
-        at = self.labels.get_loc(dataset) if by_label else dataset  # type: ignore[union-attr]
-        position = (
-            0 if at is None else int(np.arange(self.causes.size).reshape(self.batch_shape)[at])
-        )
-        return plots.densities(pictures.curves(*self._alone(position)))
+        return plots.densities(pictures.curves(*self._alone(0)))
 
     def element(self, values: ByName, name: str) -> np.ndarray:
         """One number's part of a result by parameter; `name` may be "beta[1]"."""
-        parameter, at = self._element(name)
+        parameter, at = self._elements.located(name)
         if len(at) < len(self._solution.shapes[parameter]):
             raise ValueError(f"Pick one element of {name}, as in '{name}[0]'.")
         return values[parameter][(..., *at)]
 
-    def labelled(
-        self,
-        columns: Mapping[str, object],
-        rows: np.ndarray,
-        shape: tuple[int, ...],
-        labels: pd.Index | None,
-    ) -> pd.DataFrame:
-        """A table of the columns, after those that name each of `rows` in a batch like this one."""
-        return tables.labelled(columns, rows, shape, labels)
+    @on_own_devices
+    def __getitem__(self, key: Any) -> "Posterior":
+        """Some datasets, with the same numbers and draws: by label, or by position without labels.
 
+        A key may be a list. A slice or a mask always goes by position.
+        """
+        return self._selected(*self.axes.select(key))
+
+    __iter__ = None  # Python would otherwise try the labels 0, 1, 2 and so on
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe.reduced()
+
+    def __copy__(self) -> Self:
+        return self._variant(self._recipe)
+
+    @on_own_devices
+    def _repr_html_(self) -> str:
+        count = min(self.axes.count, _SHOWN_DATASETS)
+        first = subset(self._solution, np.arange(count))
+        table = self._table(summaries.whole(first, equal_tails(0.95), count))
+        shown = table.to_html(index=False, max_rows=60, float_format="{:.4g}".format, border=0)
+        more = "" if count == self.axes.count else f"<p>The first {count}; see .summary().</p>"
+        return f"<pre>{html.escape(repr(self))}</pre>{shown}{more}"
+
+    @on_own_devices
     def __repr__(self) -> str:
         count = math.prod(self.batch_shape)
         counts = ", ".join(f"{n:,} {s}" for s, n in tally(self._solution.causes).items())
@@ -335,22 +394,73 @@ class Posterior:
 
     def _alone(self, position: int) -> tuple[Problem, Solution, tuple[int, ...], int]:
         """What one posterior was made from, and its place there."""
+        if self._taken_from and not self._is_derived:
+            whole, positions = self._taken_from
+            return whole._alone(int(positions[position]))
         return self._problem, self._solution, self.batch_shape, position
 
-    def _element(self, name: str) -> tuple[str, Any]:
-        shapes = self._solution.shapes
-        elements = {
-            element: (parameter, at)
-            for parameter, shape in shapes.items()
-            for element, at in zip(element_names(parameter, shape), np.ndindex(shape), strict=True)
+    def _variant(self, recipe: Recipe, **changes: Any) -> Self:
+        variant = object.__new__(type(self))
+        vars(variant).update(vars(self), _recipe=recipe, **changes)
+        return variant
+
+    def _derived(self, functions: Functions, tol: float) -> Self:
+        solution = DerivedSolution(self._solution, functions, tol)
+        if (solution.causes != self._solution.causes).any():
+            warn_of(solution.causes, "datasets", SEE_PROBLEMS)
+        recipe = Recipe(Posterior._derived, (self, functions, tol))
+        return self._variant(recipe, _solution=solution, _is_derived=True)
+
+    def _selected(self, positions: np.ndarray, axes: Axes) -> Self:
+        datasets = np.arange(self._problem.axes.count)
+        owners = np.broadcast_to(datasets.reshape(self._problem.data_shape), self.batch_shape)
+        whole, there = self._taken_from or (self, None)
+        return self._variant(
+            Recipe(Posterior._selected, (self, positions, axes)),
+            _problem=self._problem.outline(owners.flat[positions], axes.shape),
+            _solution=subset(self._solution, positions),
+            _taken_from=(whole, positions if there is None else there[positions]),
+            axes=axes,
+        )
+
+    @property
+    def _elements(self) -> Elements:
+        return Elements(self._solution.shapes, None if self._is_derived else self._problem.formula)
+
+    def _table(self, block: summaries.Block) -> pd.DataFrame:
+        names, count = self._elements.names, len(block.causes)
+        codes = np.tile(np.arange(len(names), dtype=np.min_scalar_type(-len(names))), count)
+        columns = {
+            "parameter": pd.Categorical.from_codes(codes, pd.Index(names)),
+            **block.columns,
+            "status": tables.status_column(block.causes.repeat(len(names))),
         }
-        choices = {**{parameter: (parameter, ()) for parameter in shapes}, **elements}
-        if name.replace(" ", "") not in choices:
-            raise unknown("parameter", name, choices)
-        return choices[name.replace(" ", "")]
+        rows = np.arange(block.start, block.start + count).repeat(len(names))
+        return self.axes.table(columns, rows)
+
+    def _draws(
+        self,
+        samplers: Callable[[int], Samplers],
+        draws: int,
+        seed: int | None,
+        dtype: Any,
+        chunk_size: int | None = None,
+        on_device: bool = False,
+    ) -> ByName:
+        streams = self._taken_from[1] if self._taken_from else None
+        return map_draws(
+            samplers,
+            self.axes.count,
+            draws,
+            seed,
+            dtype,
+            chunk_size,
+            streams=streams,
+            on_device=on_device,
+        )
 
     def _tails(self, name: str, bound: Any) -> tuple[np.ndarray, np.ndarray]:
-        parameter, at = self._element(name)
+        parameter, at = self._elements.located(name)
         own, x = self._solution.shapes[parameter], numbers(bound, "A bound").astype(np.float64)
         wanted = self.batch_shape + (() if at else own)
         fits = all(got in (1, want) for got, want in zip(x.shape[::-1], wanted[::-1], strict=False))

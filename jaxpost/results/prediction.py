@@ -21,7 +21,7 @@ def predictive(
     problem: Problem, solution: Solution, batch_shape: tuple[int, ...], given: Values
 ) -> tuple[Callable[[int], Samplers], bool]:
     """The samplers of new outcomes, and whether the caller's inputs have an axis of rows."""
-    model, count = problem.model.uncensored(), math.prod(batch_shape)
+    model, count = problem.model.of_one_outcome(), math.prod(batch_shape)
     needed = [*model.inputs, *(name for name in problem.known if name in model.parameters)]
     for name in given:
         if name not in needed:

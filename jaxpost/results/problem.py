@@ -4,23 +4,31 @@ import dataclasses
 import functools
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 
-from jaxpost.core.model import OUTCOME, Model, Values, bind
-from jaxpost.core.trees import Tree
+from jaxpost.core.model import OUTCOME, Model, Values
+from jaxpost.core.trees import Tree, take
+from jaxpost.data import streaming
 from jaxpost.data.datasets import Datasets, Part, Reduced, Rows, Statistics
+from jaxpost.data.formulas import Formula
+from jaxpost.data.merging import Labelled
+from jaxpost.data.named_axes import without_names
 from jaxpost.data.reading import read, shape_of
 from jaxpost.data.statistics import Totals
-from jaxpost.data.tables import Table, is_names, is_table, numbers
+from jaxpost.data.streaming import FileCall, StreamedPart
+from jaxpost.data.tables import Table, is_names, is_table, is_xarray, numbers
 from jaxpost.families.base import Conjugate
-from jaxpost.models.censoring import with_censoring_keywords
+from jaxpost.families.covariates import Regression
+from jaxpost.io.file import as_file
 from jaxpost.priors import grids, named
 from jaxpost.priors.bound import Prior
 from jaxpost.priors.conjugate import ConjugatePrior
+from jaxpost.results.axes import Axes
 
 DEFAULT_TOLERANCE = 0.01
 
@@ -36,52 +44,70 @@ class Problem:
     prior: Any
     arguments: Values
     """The first call's `y`, `by` and known values."""
-    parts: tuple[Part, ...]
+    parts: tuple[Part | StreamedPart, ...]
     reduced: Reduced
-    data_shape: tuple[int, ...]
-    labels: pd.Index | None
+    axes: Axes
+    """Of the datasets."""
     per_dataset: dict[str, np.ndarray]
     """Copies, shaped (datasets, ...), of the known values that were given once per dataset."""
     method: str = "auto"
     tolerance: float = DEFAULT_TOLERANCE
     powers: tuple[float, ...] = (1.0, 1.0)
     """Of the likelihood and of the prior."""
-
-    @staticmethod
-    def of_call(
-        model: Model,
-        data: Any,
-        y: Any,
-        by: Any,
-        known: Values,
-        inputs: Values | None,
-        prior: Any,
-        method: str,
-        tolerance: float,
-    ) -> "Problem":
-        """From the arguments of `fit`, or of a study that takes the same."""
-        model, known = bind(
-            with_censoring_keywords(model, {**known, **(inputs or {})}), known, inputs
-        )
-        problem = Problem.of(model, data, y, by, known, prior)
-        return dataclasses.replace(problem, method=method, tolerance=tolerance)
+    formula: Formula | None = None
+    files: tuple[Path, ...] = ()
+    """That were read, and so must not be written."""
 
     @staticmethod
     def of(model: Model, data: Any, y: Any, by: Any, known: Values, prior: Any) -> "Problem":
         """Read and reduce the data of a call."""
-        datasets = read(model, data, y, by, known)
+        arguments, indexes, pieces = {OUTCOME: y, "by": by, **known}, (), None
+        if is_xarray(data) or is_xarray(y):
+            data, (y, by, known, indexes) = None, without_names(model, data, y, by, known)
+        if file := as_file(data):
+            call, stamp = FileCall(model, file, y, by, known), file.stamp
+            streams = isinstance(model, Conjugate) and call.names_every_column
+            datasets, pieces = streaming.peeked(
+                call.pieces(streaming.PIECE_ROWS if streams else np.inf)
+            )
+        else:
+            datasets = read(model, data, y, by, known)
         model = model.sized(datasets.shapes)
         for name in known:
             model.check_values(name, np.empty((0, *datasets.shapes[name])))
-        free = model.free(known)
-        prior = checked_prior(prior, model, free)
-        reduced = datasets.reduce(model, functools.partial(statistics_of, model))
-        parts = (
-            Part(datasets if isinstance(model, Conjugate) else datasets.copied(), slice(None)),
-        )
-        arguments = {OUTCOME: y, "by": by, **known}
-        shape, each = datasets.batch_shape, _per_dataset(model, datasets, known)
-        return Problem(model, prior, arguments, parts, reduced, shape, datasets.labels, each)
+        prior = checked_prior(prior, model, model.free(known))
+
+        def reduce(some: Datasets) -> Reduced:
+            return some.reduce(model, functools.partial(statistics_of, model))
+
+        part: Part | StreamedPart
+        if pieces is None:
+            (reduced, labels), shape = (
+                Labelled(reduce(datasets), datasets.labels),
+                datasets.batch_shape,
+            )
+            part = Part(
+                datasets if isinstance(model, Conjugate) else datasets.copied(), slice(None)
+            )
+        else:
+            reduced, labels = call.reduced(pieces, reduce)
+            part, shape = (
+                StreamedPart(call, stamp, slice(None)),
+                reduced.causes.shape * (by is not None),
+            )
+        axes = Axes(shape, indexes if labels is None else (labels,))
+        each = _per_dataset(model, datasets, known, shape)
+        return Problem(model, prior, arguments, (part,), reduced, axes, each, files=files_of(data))
+
+    @property
+    def data_shape(self) -> tuple[int, ...]:
+        """The batch shape of the datasets."""
+        return self.axes.shape
+
+    @property
+    def labels(self) -> pd.Index | None:
+        """Along the last batch axis."""
+        return self.axes.labels
 
     @property
     def free(self) -> tuple[str, ...]:
@@ -98,8 +124,21 @@ class Problem:
         """The parts of the prior that have hyperparameters."""
         return list(grids.objects(self.prior).values())
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What its posteriors depend on beside the prior, for a checkpoint."""
+        rows = () if isinstance(self.model, Conjugate) else self.parts
+        return {
+            "model": (self.model, self.known),
+            "data": (self.reduced, self.axes, rows),
+            "method": self.method,
+            "tol": float(self.tolerance),
+        }
+
     def in_first_order(self, name: str, value: Any) -> Any:
         """Column names, or a table of columns, in the order that the first call gave them."""
+        if self.formula and name == "x" and is_table(value):
+            return covariates_of(self.model, self.formula, value)
         first: Any = self.arguments.get(name)
         order = list(first.columns) if isinstance(first, pd.DataFrame) else first
         if not is_names(order):
@@ -110,9 +149,30 @@ class Problem:
             return np.column_stack([Table(value).column(column) for column in order])
         return value
 
+    def outline(self, owners: np.ndarray, shape: tuple[int, ...]) -> "Problem":
+        """Without rows, and with only the datasets at these positions, as a batch of that shape."""
+        reduced, each = take((self.reduced, self.per_dataset), owners)
+        return dataclasses.replace(
+            self, parts=(), reduced=reduced, per_dataset=each, axes=Axes(shape)
+        )
 
-def _per_dataset(model: Model, datasets: Datasets, known: Values) -> dict[str, np.ndarray]:
-    found, count = {}, datasets.grouping.count
+
+def files_of(data: Any) -> tuple[Path, ...]:
+    """The file that `data` is, if it is one."""
+    file = as_file(data)
+    return (Path(file.path).expanduser().resolve(),) if file and file.is_regular else ()
+
+
+def covariates_of(model: Model, formula: Formula, data: Any) -> np.ndarray:
+    """`x` for these rows. A built-in regression adds the intercept itself."""
+    built_in = isinstance(getattr(model, "base", model), Regression)
+    return formula.design(data)[:, int(built_in and formula.has_intercept) :]
+
+
+def _per_dataset(
+    model: Model, datasets: Datasets, known: Values, batch_shape: tuple[int, ...]
+) -> dict[str, np.ndarray]:
+    found, count = {}, math.prod(batch_shape)
     for name, value in known.items():
         own = datasets.shapes[name]
         is_column = isinstance(value, str) or is_names(value) or (name in model.inputs and own)
@@ -121,7 +181,7 @@ def _per_dataset(model: Model, datasets: Datasets, known: Values) -> dict[str, n
         if shape == own:
             found[name] = np.broadcast_to(np.array(value, np.float64), (count, *own))
         elif shape[-1 - len(own)] == 1 and datasets.labels is None:
-            each = np.broadcast_to(numbers(value, name), (*datasets.batch_shape, 1, *own))
+            each = np.broadcast_to(numbers(value, name), (*batch_shape, 1, *own))
             found[name] = each.reshape(count, *own).astype(np.float64)
     return found
 

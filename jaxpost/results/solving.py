@@ -4,22 +4,25 @@ import dataclasses
 import functools
 import math
 from numbers import Real
+from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 
-from jaxpost.batch.chunks import allocate
+from jaxpost.batch.memory import check_room
 from jaxpost.core.messages import unknown
 from jaxpost.core.model import Values
 from jaxpost.core.space import Space
 from jaxpost.core.trees import Static, take
+from jaxpost.data.datasets import Part
 from jaxpost.engines.blended import BlendedSolution
 from jaxpost.engines.derived import JointSolution
-from jaxpost.engines.exact import ExactSolution
+from jaxpost.engines.exact import ExactSolution, restricted
 from jaxpost.engines.integrals import Integrals
 from jaxpost.engines.numerical import NumericalSolution
 from jaxpost.engines.solution import ByName, Solution
+from jaxpost.engines.stacked import StackedSolution
 from jaxpost.families.base import Conjugate
 from jaxpost.priors import named
 from jaxpost.priors.mixture import Mixture
@@ -30,6 +33,7 @@ from jaxpost.targets.store import Store
 
 METHODS = ("auto", "exact", "quadrature", "importance", "mcmc", "laplace")
 LEAST_TOLERANCE = 1e-6
+BLOCK_DATASETS = 2**20
 
 
 def solve(problem: Problem) -> tuple[Solution, tuple[int, ...]]:
@@ -63,18 +67,28 @@ def solve(problem: Problem) -> tuple[Solution, tuple[int, ...]]:
     assert isinstance(model, Conjugate)
     reduced = flattened(problem.reduced, problem.data_shape, shape, flat=True)
     log_likelihood = functools.partial(_log_likelihood, problem, shape=shape)
-    exact = [
-        ExactSolution(
-            model, problem.free, flattened(*law, shape, flat=False), reduced, log_likelihood
+    count = math.prod(shape)
+
+    def exact(law: Any, span: slice = slice(None)) -> Solution:
+        prior, own = take((flattened(*law, shape, flat=False), reduced), span)
+        return ExactSolution(
+            model, problem.free, prior, own, restricted(log_likelihood, span, count)
         )
-        for law in filter(None, found)
-    ]
+
     if not isinstance(problem.prior, Mixture):
-        return exact[0], shape
+        if count <= 2 * BLOCK_DATASETS:
+            return exact(found[0]), shape
+        spans = [
+            slice(at, min(at + BLOCK_DATASETS, count)) for at in range(0, count, BLOCK_DATASETS)
+        ]
+        solvers = [functools.partial(exact, found[0], span) for span in spans]
+        return StackedSolution(solvers, [span.stop - span.start for span in spans]), shape
     weights = np.array(
         flattened(problem.prior.weights, problem.prior.batch_shape, shape, flat=False)
     )
-    return BlendedSolution(exact, weights, lambda: _numerical(problem, shape)), shape
+    return BlendedSolution(
+        list(map(exact, found)), weights, lambda: _numerical(problem, shape)
+    ), shape
 
 
 def _batch_shape(problem: Problem) -> tuple[int, ...]:
@@ -88,7 +102,7 @@ def _batch_shape(problem: Problem) -> tuple[int, ...]:
         ) from None
     if problem.labels is not None:
         _check_against_labels(problem, problem.labels, shape)
-    allocate((*shape, 8))  # refuses a batch that a stray axis has made absurd
+    check_room((*shape, 8), np.float64)  # refuses a batch that a stray axis has made absurd
     return shape
 
 
@@ -104,9 +118,11 @@ def _numerical(problem: Problem, shape: tuple[int, ...]) -> Solution:
 
 def source_of(problem: Problem, shape: tuple[int, ...]) -> Source:
     """The problem as the numerical engines take it."""
-    model, reduced, parts = problem.model, problem.reduced, problem.parts
-    if isinstance(model, Conjugate):
-        parts = tuple(part._replace(datasets=part.datasets.copied()) for part in parts)
+    model, reduced, borrowed = problem.model, problem.reduced, isinstance(problem.model, Conjugate)
+    parts = tuple(
+        Part(part.datasets.copied() if borrowed else part.datasets, part.positions)
+        for part in problem.parts
+    )
     rows = Store(model, parts, reduced.observations)
     how = plan(
         model, problem.prior, problem.free, lambda: rows.sample(problem.known), problem.tolerance

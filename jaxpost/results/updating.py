@@ -4,13 +4,15 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxpost.core.model import OUTCOME, Values, bind
-from jaxpost.data.datasets import Part
-from jaxpost.data.tables import group_by, is_names, is_table
+from jaxpost.data.merging import Labelled
+from jaxpost.data.tables import is_names, is_table, is_xarray
+from jaxpost.io.file import as_file
 from jaxpost.priors import named
-from jaxpost.results.problem import Problem
+from jaxpost.results.axes import Axes
+from jaxpost.results.calls import table_for
+from jaxpost.results.problem import Problem, covariates_of, files_of
 
 
 def extended(problem: Problem, data: Any, y: Any, by: Any, keywords: Values) -> Problem:
@@ -20,62 +22,69 @@ def extended(problem: Problem, data: Any, y: Any, by: Any, keywords: Values) -> 
         for name, value in {OUTCOME: y, "by": by, **keywords}.items()
         if value is not None
     }
-    arguments = {**_reusable(problem, is_table(data)), **given}
+    has_names = is_table(data) or is_xarray(data) or is_xarray(y) or bool(as_file(data))
+    arguments, files = {**_reusable(problem, has_names), **given}, problem.files + files_of(data)
+    y, by = arguments.pop(OUTCOME, None), arguments.pop("by", None)
+    if (formula := problem.formula) and y is None:
+        data = table_for(problem.model, formula, data, by, arguments)
+        y, arguments["x"] = formula.response(data), covariates_of(problem.model, formula, data)
     if lacking := [n for n in problem.known if n not in arguments]:
         raise ValueError(f"The new rows need their own `{lacking[0]}`.")
-    y, by = arguments.pop(OUTCOME, None), arguments.pop("by", None)
     model, known = bind(problem.model, arguments, None)
     more = Problem.of(model, data, y, by, known, named.DEFAULT)
     if (more.model, more.free) != (problem.model, problem.free):
         raise ValueError("The new rows must have the same columns, and fix the same parameters.")
-    if problem.labels is None or more.labels is None:
-        if more.data_shape != problem.data_shape or more.labels is not problem.labels:
-            raise ValueError(
-                f"The new rows must be grouped like the first: these form datasets of shape "
-                f"{more.data_shape}, and those {problem.data_shape}, both with `by` or neither."
-            )
-        reduced = problem.reduced.merge(more.reduced)
-        return dataclasses.replace(problem, parts=problem.parts + more.parts, reduced=reduced)
-    return _joined_by_label(problem, problem.labels, more.labels, more)
+    problem = dataclasses.replace(problem, files=files)
+    mine, theirs = problem.axes, more.axes
+    if len(mine.indexes) == len(theirs.indexes) == 1:
+        return _joined_by_label(problem, more)
+    alike = len(mine.indexes) == len(theirs.indexes) and all(
+        own.equals(other) for own, other in zip(mine.indexes, theirs.indexes, strict=True)
+    )
+    if mine.shape != theirs.shape or not alike:
+        raise ValueError(
+            f"The new rows must be grouped like the first: these form datasets of shape "
+            f"{theirs.shape}, and those {mine.shape}, with the same labels or none."
+        )
+    reduced = problem.reduced.merge(more.reduced)
+    return dataclasses.replace(problem, parts=problem.parts + more.parts, reduced=reduced)
 
 
-def _joined_by_label(problem: Problem, mine: pd.Index, theirs: pd.Index, more: Problem) -> Problem:
-    if mine.nlevels != theirs.nlevels:
-        raise ValueError(f"The new rows must be grouped by {list(mine.names)}, like the first.")
-    both = mine.append(theirs)
-    owners, labels = group_by([(n, both.get_level_values(i)) for i, n in enumerate(mine.names)])
-    old, new = np.split(owners.spread(np.arange(len(labels))), [len(mine)])
-    reduced = problem.reduced.placed(old, len(labels)).merge(more.reduced.placed(new, len(labels)))
-    parts = [Part(part.datasets, old[part.positions]) for part in problem.parts]
-    parts.append(Part(more.parts[0].datasets, new))
+def _joined_by_label(problem: Problem, more: Problem) -> Problem:
+    mine, theirs = (Labelled(each.reduced, each.labels) for each in (problem, more))
+    (reduced, labels), old, new = mine.merge(theirs)
+    assert labels is not None
+    parts = [dataclasses.replace(part, positions=old[part.positions]) for part in problem.parts]
+    parts.append(dataclasses.replace(more.parts[0], positions=new))
     by_label = any(part.batch_shape[-1:] > (1,) for part in problem.prior_objects)
-    if by_label and not labels.equals(mine):
+    if by_label and not labels.equals(problem.labels):
         raise ValueError("The prior has a value for each label, so an update cannot add labels.")
     constants = {
         name: np.broadcast_to(each[0], (len(labels), *each.shape[1:]))
         for name, each in problem.per_dataset.items()
+        if _is_constant(each)
     }
+    axes = Axes((len(labels),), (labels,))
     return dataclasses.replace(
-        problem,
-        parts=tuple(parts),
-        reduced=reduced,
-        data_shape=(len(labels),),
-        labels=labels,
-        per_dataset=constants,
+        problem, parts=tuple(parts), reduced=reduced, axes=axes, per_dataset=constants
     )
 
 
-def _reusable(problem: Problem, has_table: bool) -> dict[str, Any]:
+def _reusable(problem: Problem, has_names: bool) -> dict[str, Any]:
     kept = {}
     for name, value in problem.arguments.items():
         if isinstance(value, str) or is_names(value):
-            if has_table:
+            if has_names:
                 kept[name] = value
         elif name == "by":
             kept[name] = value if problem.labels is None else None
         elif name != OUTCOME and (each := problem.per_dataset.get(name)) is not None:
-            constant = each.strides[0] == 0
-            kept[name] = (
-                each[0] if constant else each.reshape(*problem.data_shape, 1, *each.shape[1:])
-            )
+            if _is_constant(each):
+                kept[name] = each[0]
+            elif problem.labels is None:
+                kept[name] = each.reshape(*problem.data_shape, 1, *each.shape[1:])
     return kept
+
+
+def _is_constant(each: np.ndarray) -> bool:
+    return each.strides[0] == 0

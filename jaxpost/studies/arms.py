@@ -9,6 +9,7 @@ from scipy.special import ndtr
 
 from jaxpost.core.status import JaxpostWarning
 from jaxpost.results import tables
+from jaxpost.results.axes import Axes
 from jaxpost.results.posterior import Posterior
 
 _SCORES = np.linspace(-7, 7, 71)
@@ -21,12 +22,13 @@ class Arms(NamedTuple):
 
     first: Any
     second: Any
-    labels: pd.Index | None
-    """Of the experiments; None if the last axis holds just one."""
+    axes: Axes
+    """Of the experiments."""
 
     @staticmethod
-    def of(labels: pd.Index | None, shape: tuple[int, ...], arms: tuple[Any, Any]) -> "Arms":
+    def of(axes: Axes, arms: tuple[Any, Any]) -> "Arms":
         """The arm is the last `by` column, or the position along the last batch axis."""
+        labels, shape = axes.labels, axes.shape
         own = (
             pd.RangeIndex(shape[-1] if shape else 0)
             if labels is None
@@ -39,13 +41,15 @@ class Arms(NamedTuple):
                 "`by` column, or positions along the last batch axis."
             )
         if labels is None or labels.nlevels == 1:
-            return Arms(first[0], second[0], None)
+            return Arms(first[0], second[0], Axes(shape[:-1], axes.indexes[:-1], axes.priors))
         experiments = labels.droplevel(-1)
         if len(lone := experiments[first].symmetric_difference(experiments[second])):
             raise ValueError(
                 f"{len(lone):,} experiments lack one of the arms, such as {lone[0]!r}."
             )
-        return Arms(first, second, experiments[first])
+        return Arms(
+            first, second, Axes((*shape[:-1], len(first)), (experiments[first],), axes.priors)
+        )
 
     def worst(self, causes: np.ndarray) -> np.ndarray:
         """For each experiment, the cause of an arm that has one."""
@@ -83,7 +87,7 @@ def contrast(posterior: Posterior, name: str, arms: tuple[Any, Any] = (0, 1)) ->
     >>> print(jp.contrast(post, "p").probability.round(6)[0])
     0.833333
     """
-    pairs = Arms.of(posterior.labels, posterior.batch_shape, arms)
+    pairs = Arms.of(posterior.axes, arms)
     edges = np.sort(np.concatenate(_quantiles(posterior, name, pairs)), axis=0)
     halves = np.diff(edges, axis=0) / 2
     losses = np.zeros((2, *edges.shape[1:]))
@@ -108,7 +112,7 @@ def contrast(posterior: Posterior, name: str, arms: tuple[Any, Any] = (0, 1)) ->
         }
     columns: dict[str, object] = {title: np.ravel(values) for title, values in found.items()}
     columns["status"] = tables.status_column(pairs.worst(posterior.causes).ravel())
-    return posterior.labelled(columns, np.arange(np.size(a)), np.shape(a), pairs.labels)
+    return pairs.axes.table(columns, np.arange(np.size(a)))
 
 
 def _quantiles(posterior: Posterior, name: str, arms: Arms) -> tuple[np.ndarray, np.ndarray]:

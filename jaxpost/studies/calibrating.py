@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxpost.batch.draws import map_draws
+from jaxpost.batch.devices import using
+from jaxpost.batch.draws import checked_seed, map_draws
 from jaxpost.core.model import OUTCOME, Model, Values
 from jaxpost.core.space import element_names
 from jaxpost.core.status import has_numbers
 from jaxpost.engines.predictive import Predictive
 from jaxpost.priors import grids
+from jaxpost.results.calls import problem_of
 from jaxpost.results.posterior import Posterior
 from jaxpost.results.problem import DEFAULT_TOLERANCE, Problem
 from jaxpost.results.solving import solve
@@ -26,6 +28,7 @@ def calibration(
     seed: int | None = None,
     method: str = "auto",
     tol: float = DEFAULT_TOLERANCE,
+    device: Any = None,
     inputs: Values | None = None,
     **known: Any,
 ) -> pd.DataFrame:
@@ -35,16 +38,31 @@ def calibration(
     Kolmogorov-Smirnov `distance` from that and its `p_value`, the `coverage` of 95% intervals, and
     the share of fits that `failed`. The other arguments are those of `coverage`.
     """
-    from scipy import stats
-
     sizes = (part.size for part in grids.objects(prior).values() if part.size)
     size = next(sizes, 1)
     at = {name: np.zeros((size,) * len(d.shape)) for name, d in model.parameters.items()}
     experiment = Experiment.of(model, known, inputs, at)
-    (rows,), model, random = experiment.sizes(n), experiment.model, np.random.default_rng(seed)
+    with using(device):
+        random = np.random.default_rng(checked_seed(seed))
+        truth, posterior = _replicates(experiment, prior, n, reps, random, method, tol, size)
+        return _ranks(experiment, truth, posterior, random)
+
+
+def _replicates(
+    experiment: Experiment,
+    prior: Any,
+    n: int | None,
+    reps: int,
+    random: np.random.Generator,
+    method: str,
+    tol: float,
+    size: int,
+) -> tuple[Values, Posterior]:
+    """Draws from the prior, and the posteriors of data that are drawn from those."""
+    (rows,), model = experiment.sizes(n), experiment.model
 
     def problem_for(y: np.ndarray, known: Values, method: str) -> Problem:
-        return Problem.of_call(model, None, y, None, {}, known, prior, method, tol)
+        return problem_of(model, None, y, None, {}, known, prior, method, tol)
 
     # The posterior of no data is the prior.
     nothing = np.zeros((1, 0, *(size,) * model.outcome_ndim))
@@ -71,7 +89,14 @@ def calibration(
         "float64",
     )
 
-    posterior = Posterior.of(problem_for(y[OUTCOME][0], experiment.for_fit(1), method))
+    return truth, Posterior.of(problem_for(y[OUTCOME][0], experiment.for_fit(1), method))
+
+
+def _ranks(
+    experiment: Experiment, truth: Values, posterior: Posterior, random: np.random.Generator
+) -> pd.DataFrame:
+    from scipy import stats
+
     solved, found = has_numbers(posterior.causes), []
     for name, domain in experiment.space.items:
         values = truth[name][0]
@@ -80,7 +105,7 @@ def calibration(
             under = posterior.prob(name, below=np.nextafter(values - 1e-9, -np.inf))
             ranks = under + random.random(ranks.shape) * (ranks - under)
         for element, own_ranks in zip(
-            element_names(name, domain.shape), ranks.reshape(reps, -1)[solved].T, strict=True
+            element_names(name, domain.shape), ranks.reshape(len(solved), -1)[solved].T, strict=True
         ):
             test = stats.kstest(own_ranks, "uniform")
             found.append(

@@ -6,8 +6,8 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
+from jaxpost.results.axes import Axes
 from jaxpost.results.posterior import Posterior
 from jaxpost.studies.arms import Arms, exceeds
 
@@ -17,7 +17,7 @@ class Verdicts(NamedTuple):
 
     probability: np.ndarray
     causes: np.ndarray
-    labels: pd.Index | None
+    axes: Axes
 
 
 @dataclass(frozen=True)
@@ -86,10 +86,10 @@ class Decision:
                 raise ValueError(
                     f"A Decision is about one number; pick an element, as in '{name}[0]'."
                 )
-            return Verdicts(found, posterior.causes, posterior.labels)
-        arms = Arms.of(posterior.labels, posterior.batch_shape, self.arms)
+            return Verdicts(found, posterior.causes, posterior.axes)
+        arms = Arms.of(posterior.axes, self.arms)
         low, high = (
             default if bound is None else exceeds(posterior, name, arms, bound, relative=self.lift)
             for bound, default in ((self.above, 1.0), (self.below, 0.0))
         )
-        return Verdicts(np.clip(low - high, 0, 1), arms.worst(posterior.causes), arms.labels)
+        return Verdicts(np.clip(low - high, 0, 1), arms.worst(posterior.causes), arms.axes)

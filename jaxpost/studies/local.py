@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxpost.batch.devices import using
 from jaxpost.batch.progress import tracked
 from jaxpost.core.model import Model, Values
 from jaxpost.core.space import Space, element_names
@@ -14,6 +15,7 @@ from jaxpost.core.status import Status, warn
 from jaxpost.engines.ladder import MOST_FOR_QUADRATURE
 from jaxpost.priors import grids
 from jaxpost.priors.named import DEFAULT
+from jaxpost.results.calls import problem_of
 from jaxpost.results.posterior import Posterior
 from jaxpost.results.problem import DEFAULT_TOLERANCE, Problem
 from jaxpost.results.solving import solve
@@ -33,8 +35,10 @@ def sensitivity(
     *,
     y: Any = None,
     by: Any = None,
+    formula: str | None = None,
     prior: Any = DEFAULT,
     level: float = 0.95,
+    device: Any = None,
     inputs: Values | None = None,
     **known: Any,
 ) -> pd.DataFrame:
@@ -44,7 +48,16 @@ def sensitivity(
     power of a flat prior changes nothing. `in_sds` is the median's derivative over the posterior
     sd. A summary that does not exist has the derivative NaN. The arguments are those of `fit`.
     """
-    problem = Problem.of_call(model, data, y, by, known, inputs, prior, "auto", DEFAULT_TOLERANCE)
+    with using(device):
+        return _derivatives(
+            problem_of(
+                model, data, y, by, known, inputs, prior, "auto", DEFAULT_TOLERANCE, formula
+            ),
+            level,
+        )
+
+
+def _derivatives(problem: Problem, level: float) -> pd.DataFrame:
     on_grid = Space.of(problem.model, problem.free).size <= MOST_FOR_QUADRATURE
     centre = Posterior(problem, *solve(problem))
     base, step = centre.summary(level), _GRID_STEP if on_grid else _SAMPLED_STEP

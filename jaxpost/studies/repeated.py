@@ -1,29 +1,43 @@
 """How a prior behaves in repeated use: coverage, and the probability of a decision."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from jaxpost.batch.devices import using
+from jaxpost.batch.draws import checked_seed
 from jaxpost.batch.progress import tracked
 from jaxpost.core.model import Model, Values
 from jaxpost.core.space import element_names
 from jaxpost.core.status import has_numbers, warn
+from jaxpost.io.checkpoint import Checkpoint, Folder
 from jaxpost.priors.named import DEFAULT
+from jaxpost.results.calls import problem_of
 from jaxpost.results.posterior import Posterior, equal_tails
-from jaxpost.results.problem import DEFAULT_TOLERANCE, Problem
+from jaxpost.results.problem import DEFAULT_TOLERANCE
 from jaxpost.results.solving import solve
 from jaxpost.studies.decision import Decision
 from jaxpost.studies.prior_axis import PriorAxis
-from jaxpost.studies.replicates import Study
+from jaxpost.studies.replicates import Batch, Study
 
 DEFAULT_REPS = 10_000
 _NOTABLE_SHARE = 1e-9
 
 Measure = Callable[[np.ndarray], dict[str, np.ndarray]]
 """From true values to arrays (rows of the result, datasets), whose means the study reports."""
+
+
+class _Settings(NamedTuple):
+    question: Any
+    priors: Any
+    reps: int
+    seed: int | None
+    method: str
+    tol: float
 
 
 def coverage(
@@ -37,6 +51,8 @@ def coverage(
     seed: int | None = None,
     method: str = "auto",
     tol: float = DEFAULT_TOLERANCE,
+    device: Any = None,
+    checkpoint: Folder = None,
     inputs: Values | None = None,
     **known: Any,
 ) -> pd.DataFrame:
@@ -47,6 +63,7 @@ def coverage(
         n: The observations in a dataset, or a list of such numbers.
         priors: As in `sweep`. Every prior sees the same datasets.
         reps: The datasets to simulate for each row, unless an exact sum over a count serves.
+        checkpoint: A folder for the finished pieces, from which a killed run resumes.
         **known: Inputs and fixed parameters: one value, or an array with a row per observation.
 
     The shares `coverage`, `below` (the truth lies below the interval), `above` and `failed` (there
@@ -82,7 +99,9 @@ def coverage(
 
         return at, posterior.causes
 
-    table = _run(study, priors, measure, names, reps, seed, method, tol)
+    settings = _Settings(("coverage", level), priors, reps, seed, method, tol)
+    with using(device):
+        table = _run(study, settings, measure, names, checkpoint)
     averages = ["width", "bias", "median_bias"]
     table[averages] = table[averages].div(table.pop("solved"), axis=0)
     return table.assign(level=level)
@@ -99,6 +118,8 @@ def operating_characteristics(
     seed: int | None = None,
     method: str = "auto",
     tol: float = DEFAULT_TOLERANCE,
+    device: Any = None,
+    checkpoint: Folder = None,
     inputs: Values | None = None,
     **known: Any,
 ) -> pd.DataFrame:
@@ -114,9 +135,11 @@ def operating_characteristics(
         probability, causes, _ = rule.verdicts(posterior)
         return lambda _: {"probability": probability[None] > rule.level}, causes
 
-    return _run(study, priors, measure, [""], reps, seed, method, tol).drop(
-        columns=["parameter", "solved"]
-    )
+    settings = _Settings(decision, priors, reps, seed, method, tol)
+    with using(device):
+        return _run(study, settings, measure, [""], checkpoint).drop(
+            columns=["parameter", "solved"]
+        )
 
 
 def _by_element(values: Mapping[str, np.ndarray], leading: tuple[int, ...]) -> np.ndarray:
@@ -126,43 +149,50 @@ def _by_element(values: Mapping[str, np.ndarray], leading: tuple[int, ...]) -> n
 
 def _run(
     study: Study,
-    priors: Any,
+    settings: _Settings,
     measure: Callable[[Posterior], tuple[Measure, np.ndarray]],
     names: Sequence[str],
-    reps: int,
-    seed: int | None,
-    method: str,
-    tol: float,
+    checkpoint: Folder,
 ) -> pd.DataFrame:
     """The weighted means of a measure. Its first entry is the share with a Monte Carlo error."""
-    experiment, cells = study.experiment, study.cells
-    axis = PriorAxis.of(priors, experiment.model, experiment.space.names)
-    shape = len(cells), len(axis.labels), len(names)
-    sums: dict[str, np.ndarray] = {}
-    exact = np.zeros(shape, bool)
-    for make in tracked(study.batches(reps, seed), "Fitting replicates"):
+    experiment, cells, reps = study.experiment, study.cells, settings.reps
+    axis = PriorAxis.of(settings.priors, experiment.model, experiment.space.names)
+    design = {"model": experiment, "truth": study.truths, "n": study.sizes}
+    kept = Checkpoint(checkpoint, design | settings._replace(priors=axis)._asdict())
+    seed = int(kept.piece("seed", lambda: np.uint64(checked_seed(settings.seed))))
+
+    def piece(make: Callable[[], Batch]) -> tuple[Any, Any, dict[str, np.ndarray]]:
         batch = make()
-        problem = Problem.of_call(
-            batch.model, None, batch.y, None, {}, batch.known, DEFAULT, method, tol
+        problem = problem_of(
+            batch.model,
+            None,
+            batch.y,
+            None,
+            {},
+            batch.known,
+            DEFAULT,
+            settings.method,
+            settings.tol,
         )
-        exact[batch.cells] = batch.exact
+        totals: dict[str, np.ndarray] = {}
         for k, prior in enumerate(axis.blocks(1, len(problem.data_shape) - 1)):
             own = dataclasses.replace(problem, prior=prior)
             at, causes = measure(Posterior(own, *solve(own)))
-            for cell in batch.cells:
-                weights = batch.weights(cell)
-                solved = has_numbers(causes)
-                counted = solved & (weights > 0)
-                counted = slice(None) if counted.all() else counted
-                flags = {"failed": ~solved, "inaccurate": solved & (causes > 0), "solved": solved}
-                with np.errstate(invalid="ignore"):
-                    found = at(study.truths[cell // len(study.sizes)])
-                    totals = {
-                        t: (v[:, counted] * weights[counted]).sum(axis=1) for t, v in found.items()
-                    }
-                    totals |= {title: weights[flag].sum() for title, flag in flags.items()}
-                    for title, total in totals.items():
-                        sums.setdefault(title, np.zeros(shape))[cell, k] += total
+            for i, cell in enumerate(batch.cells):
+                truth = study.truths[cell // len(study.sizes)]
+                for title, total in _totals(at, truth, causes, batch.weights(cell)).items():
+                    totals.setdefault(title, np.zeros((len(batch.cells), *shape[1:])))[i, k] = total
+        return np.array(batch.cells), batch.exact, totals
+
+    shape = len(cells), len(axis.labels), len(names)
+    sums: dict[str, np.ndarray] = {}
+    exact = np.zeros(shape, bool)
+    for number, make in tracked(list(enumerate(study.batches(reps, seed))), "Fitting replicates"):
+        covered, is_exact, totals = kept.piece(number, functools.partial(piece, make))
+        exact[covered] = is_exact
+        for title, total in totals.items():
+            with np.errstate(invalid="ignore"):
+                sums.setdefault(title, np.zeros(shape))[covered] += total
 
     cell_of, prior_of, name_of = np.indices(shape).reshape(3, -1)
     columns: dict[str, Any] = {title: values.ravel() for title, values in sums.items()}
@@ -187,3 +217,16 @@ def _run(
         )
     cells = cells.rename(columns={title: f"true_{title}" for title in columns})
     return cells.iloc[cell_of].reset_index(drop=True).assign(**columns)
+
+
+@np.errstate(invalid="ignore")
+def _totals(
+    at: Measure, truth: np.ndarray, causes: np.ndarray, weights: np.ndarray
+) -> dict[str, Any]:
+    """The weighted sums of a measure over the datasets that have a posterior."""
+    solved = has_numbers(causes)
+    counted: Any = solved & (weights > 0)
+    counted = slice(None) if counted.all() else counted
+    flags = {"failed": ~solved, "inaccurate": solved & (causes > 0), "solved": solved}
+    totals = {t: (v[:, counted] * weights[counted]).sum(axis=1) for t, v in at(truth).items()}
+    return totals | {title: weights[flag].sum() for title, flag in flags.items()}

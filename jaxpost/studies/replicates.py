@@ -166,23 +166,23 @@ class Study:
         )
         return table.assign(n=np.tile(self.sizes, len(self.truths)))
 
-    def batches(self, reps: int, seed: int | None) -> list[Callable[[], Batch]]:
+    def batches(self, reps: int, seed: int) -> list[Callable[[], Batch]]:
         """Each is made only when it is called, so that one at a time is in memory."""
-        reps, root = whole_number("reps", reps, 1, 10**12), np.random.SeedSequence(seed).entropy
+        reps = whole_number("reps", reps, 1, 10**12)
         found: list[Callable[[], Batch]] = []
         for k, n in enumerate(self.sizes):
             cells = list(range(k, len(self.truths) * len(self.sizes), len(self.sizes)))
             for group in [cells] if self._counts(cells, n) else [[cell] for cell in cells]:
-                found += self._counts(group, n) or self._drawn(group[0], n, reps, root)
+                found += self._counts(group, n) or self._drawn(group[0], n, reps, seed)
         return found
 
-    def _drawn(self, cell: int, n: int, reps: int, root: Any) -> Iterator[Callable[[], Batch]]:
+    def _drawn(self, cell: int, n: int, reps: int, seed: int) -> Iterator[Callable[[], Batch]]:
         experiment, truth = self.experiment, self.truths[cell // len(self.sizes)]
         length = max(1, min(_BLOCK_DATASETS, _BLOCK_VALUES // n) // len(truth) ** 4)
 
         def batch(start: int) -> Batch:
             count = min(length, reps - start)
-            seeds = np.random.SeedSequence([root, cell, start]).generate_state(
+            seeds = np.random.SeedSequence([seed, cell, start]).generate_state(
                 len(truth), np.uint64
             )
             arms = [

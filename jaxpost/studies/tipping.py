@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxpost.batch.devices import using
 from jaxpost.batch.progress import tracked
 from jaxpost.core.model import Model, Values
 from jaxpost.core.status import warn_of
+from jaxpost.io.checkpoint import Checkpoint, Folder
 from jaxpost.priors import grids
 from jaxpost.priors.named import DEFAULT
 from jaxpost.results import tables
+from jaxpost.results.calls import problem_of
 from jaxpost.results.posterior import Posterior
 from jaxpost.results.problem import DEFAULT_TOLERANCE, Problem, checked_prior
 from jaxpost.results.solving import solve
@@ -54,15 +57,18 @@ def tipping_points(
     over: tuple[float, float],
     y: Any = None,
     by: Any = None,
+    formula: str | None = None,
     method: str = "auto",
     tol: float = DEFAULT_TOLERANCE,
+    device: Any = None,
+    checkpoint: Folder = None,
     inputs: Values | None = None,
     **known: Any,
 ) -> pd.DataFrame:
     """A row for each flip of a dataset's decision: `at`, and its `direction` as that grows.
 
     `prior` makes a prior from an array of values in the range `over`, using objects from
-    `jp.priors`. The rest is as in `fit`.
+    `jp.priors`. `checkpoint` is a folder that lets a killed run resume. The rest is as in `fit`.
 
     >>> import jaxpost as jp
     >>> jp.tipping_points(
@@ -76,7 +82,24 @@ def tipping_points(
         raise ValueError(f"`over` is a finite range (low, high), not {over!r}.")
     if not callable(prior):
         raise TypeError("`prior` is a function of one value, as in lambda m: jp.priors.Beta(m, m).")
-    problem = Problem.of_call(model, data, y, by, known, inputs, DEFAULT, method, tol)
+    with using(device):
+        problem = problem_of(model, data, y, by, known, inputs, DEFAULT, method, tol, formula)
+        study = {"study": "tipping", "decision": decision, "prior": prior, "over": tuple(over)}
+        kept = Checkpoint(checkpoint, study | problem.settings)
+        return _table_of_flips(problem, decision, prior, over, kept)
+
+
+def _table_of_flips(
+    problem: Problem,
+    decision: Decision,
+    prior: Callable[[Any], Any],
+    over: tuple[float, float],
+    kept: Checkpoint,
+) -> pd.DataFrame:
+    def verdicts(at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return kept.piece(at, lambda: _verdicts(problem, decision, prior, at)[:2])
+
+    axes = problem.axes if decision.arms is None else Arms.of(problem.axes, decision.arms).axes
     geometric = over[0] > 0 and over[1] > _GEOMETRIC_FROM * over[0]
     values = np.geomspace(*over, _SCAN_POINTS) if geometric else np.linspace(*over, _SCAN_POINTS)
     # One more point just inside each end shows a dip in the first or the last step.
@@ -89,17 +112,13 @@ def tipping_points(
         _BLOCK_POSTERIORS // math.prod(problem.data_shape) // (1 if decision.arms is None else 64),
     )
     parts = [
-        _verdicts(
-            problem,
-            decision,
-            prior,
+        verdicts(
             values[start : start + length].reshape(-1, *(1,) * len(problem.data_shape)),
         )
         for start in tracked(range(0, len(values), length), "Scanning")
     ]
-    shape, labels = parts[0].probability.shape[1:], parts[0].labels
-    probabilities = np.concatenate([part.probability for part in parts]).reshape(len(values), -1)
-    causes = np.concatenate([part.causes for part in parts]).max(axis=0).ravel()
+    probabilities = np.concatenate([found for found, _ in parts]).reshape(len(values), -1)
+    causes = np.concatenate([found for _, found in parts]).max(axis=0).ravel()
     warn_of(causes, "datasets", "Flips may be missing over part of their range.")
 
     def margins(at: np.ndarray, units: np.ndarray) -> np.ndarray:
@@ -107,15 +126,10 @@ def tipping_points(
         order = np.argsort(units, kind="stable")
         turns = np.empty_like(units)
         turns[order] = np.arange(len(units)) - np.searchsorted(units[order], units[order])
-        tried = np.full((turns.max() + 1, math.prod(shape)), values[len(values) // 2])
+        tried = np.full((turns.max() + 1, axes.count), values[len(values) // 2])
         tried[turns, units] = at
-        spread = _for_datasets(problem, decision, tried.reshape(-1, *shape))
-        return (
-            _verdicts(problem, decision, prior, spread).probability.reshape(tried.shape)[
-                turns, units
-            ]
-            - decision.level
-        )
+        spread = _for_datasets(problem, decision, tried.reshape(-1, *axes.shape))
+        return verdicts(spread)[0].reshape(tried.shape)[turns, units] - decision.level
 
     units, at, was_go = _flips(margins, values, probabilities - decision.level)
     columns = {
@@ -123,9 +137,9 @@ def tipping_points(
         "direction": np.where(was_go, "go to stop", "stop to go"),
         "status": tables.status_column(causes[units]),
     }
-    table = tables.labelled(columns, units, shape, labels)
+    table = axes.table(columns, units)
     every = np.arange(len(causes))
-    names = tables.labelled({"at": every}, every, shape, labels).drop(columns="at")
+    names = axes.table({"at": every}, every).drop(columns="at")
     name = next(iter(inspect.signature(prior).parameters), "value")
     table.attrs["scan"] = Scan(
         values, probabilities, names, units, decision.level, geometric, name, decision.event
@@ -150,7 +164,7 @@ def _for_datasets(problem: Problem, decision: Decision, values: np.ndarray) -> n
     """Both arms of an experiment get its value."""
     if decision.arms is None:
         return values
-    arms = Arms.of(problem.labels, problem.data_shape, decision.arms)
+    arms = Arms.of(problem.axes, decision.arms)
     spread = np.full((len(values), *problem.data_shape), values.flat[0])
     spread[..., arms.first] = spread[..., arms.second] = values
     return spread

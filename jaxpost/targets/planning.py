@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxpost.batch.devices import current, using
 from jaxpost.core.model import Model
 from jaxpost.core.space import Space
 from jaxpost.core.status import Cause, Status
@@ -63,7 +64,11 @@ class Plan:
         """The first that is possible, and more for as long as they are needed."""
         some = False
         for way in self.ways:
-            if (not some or needed()) and (attempt := way()) is not None:
+            if some and not needed():
+                continue
+            with using(current().first):
+                attempt = way()
+            if attempt is not None:
                 some = True
                 yield attempt
 
@@ -99,13 +104,14 @@ def plan(
 ) -> Plan:
     """The plan for anything that `prior=` accepts."""
     rough = tolerance >= 50 * ROUGH_TOLERANCE
-    if isinstance(prior, str):
-        found = _closed_form(model, prior, free) or _named(model, prior, sample(), rough)
-    elif isinstance(prior, Prior):
-        found = _of_density(prior.density, None, rough)
-    else:
-        rows = sample()
-        found = _of_density(_assembled(model, prior, rows), rows, rough)
+    with using(current().first):  # plans are kept, so another process may have this one already
+        if isinstance(prior, str):
+            found = _closed_form(model, prior, free) or _named(model, prior, sample(), rough)
+        elif isinstance(prior, Prior):
+            found = _of_density(prior.density, None, rough)
+        else:
+            rows = sample()
+            found = _of_density(_assembled(model, prior, rows), rows, rough)
     if not isinstance(model, Observed):
         return found
 

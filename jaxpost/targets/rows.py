@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxpost.batch.devices import current
 from jaxpost.core.trees import take
 from jaxpost_kernels.lanes import any_lane
 
@@ -35,7 +36,7 @@ class Blocks(NamedTuple):
     def for_nodes(self, count: int) -> "Blocks":
         """With many nodes, short blocks go a row at a time, so that no terms are stored."""
         plain = all(column.ndim == 2 for column in self.rows.values())
-        short = self.weights.shape[1] <= _BLOCK_LENGTHS[0] and jax.default_backend() == "cpu"
+        short = self.weights.shape[1] <= _BLOCK_LENGTHS[0] and not current().accelerated
         if count < _MANY_NODES or not (plain and short):
             return self
         return Blocks(*take(self.flat(), (slice(None), None)))
@@ -46,7 +47,7 @@ class Blocks(NamedTuple):
         def block(i: Any) -> Array:
             rows, weights = take(self, i)
             terms = jax.vmap(function)(rows)
-            if len(weights) == 1 or jax.default_backend() != "cpu":  # then a sum fuses
+            if len(weights) == 1 or current().accelerated:  # then a sum fuses
                 return (weights[:, None] * terms).sum(axis=0)
             # A product with the weights is vectorised on a CPU; a sum over this axis is not.
             return jnp.matmul(weights, terms, precision="highest")
@@ -54,10 +55,14 @@ class Blocks(NamedTuple):
         if len(self.weights) == 1:
             return block(0)
         used, traced = (self.weights[:, 0] != 0).sum(), jax.jit(block)
+        zero = jnp.zeros(traced.eval_shape(jnp.int32(0)).shape)
+        if current().accelerated:  # a loop of known length never waits for the host to read a flag
+            steps = jnp.arange(len(self.weights), dtype=jnp.int32)
+            return lax.scan(lambda total, i: (total + traced(i), None), zero, steps)[0]
         return lax.while_loop(
             lambda state: any_lane(state[0] < used),
             lambda state: (state[0] + 1, state[1] + traced(state[0])),
-            (jnp.int32(0), jnp.zeros(traced.eval_shape(jnp.int32(0)).shape)),
+            (jnp.int32(0), zero),
         )[1]
 
 
@@ -126,8 +131,8 @@ class Ragged(NamedTuple):
         `filler` stands in if there is no row at all.
         """
         capacity = 1 << (max(int(self.sizes.max()), least) - 1).bit_length()
-        # On an accelerator each turn of a loop waits for the host, so blocks are longer.
-        size_class = int(np.searchsorted(SIZE_CLASSES, capacity)) + (jax.default_backend() != "cpu")
+        # On an accelerator each turn of a loop is a launch, so blocks are longer.
+        size_class = int(np.searchsorted(SIZE_CLASSES, capacity)) + current().accelerated
         usual = _BLOCK_LENGTHS[min(size_class, 2)]
         shape = len(self.sizes), -1, min(longest, usual, capacity)
         index, real = (a.reshape(shape) for a in self.padded(capacity))

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jaxpost.batch.chunks import map_datasets
+from jaxpost.batch.devices import current
 from jaxpost.core.domains import Interval
 from jaxpost.core.model import OUTCOME, Model
 from jaxpost.core.space import Space
@@ -149,10 +150,12 @@ class Source:
         order = np.argsort(sizes, kind="stable")
         classes = np.searchsorted(SIZE_CLASSES, sizes[order])
         width = sum(map(math.prod, self.rows.parts[0].datasets.shapes.values()))
+        devices = current()  # every accelerator needs a full chunk of each piece
+        spread = len(devices.local) * devices.processes if devices.accelerated else 1
         for each in np.unique(classes):
             members = positions[order[classes == each]]
             length = min(_PIECE_DATASETS, _PIECE_VALUES // (self._capacity(members) * width))
-            length = max(1, length // copies)
+            length = max(1, length // copies) * spread
             yield from np.array_split(members, -(-len(members) // length))
 
     def piece(self, positions: np.ndarray, attempt: Attempt) -> Piece:

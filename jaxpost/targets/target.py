@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxpost.batch.chunks import chunk_elements
+from jaxpost.batch.devices import current
 from jaxpost.core.domains import positive
 from jaxpost.core.model import OUTCOME, Model, Values
 from jaxpost.core.space import Space
@@ -123,7 +123,7 @@ class Target:
         """(nodes,) from (coordinates, nodes). NaN is where it cannot be computed."""
         nodes, most = (
             free.shape[1],
-            max(8, _VALUES_AT_ONCE * chunk_elements() // self.frame.row_cost),
+            max(8, _VALUES_AT_ONCE * current().chunk_elements // self.frame.row_cost),
         )
         if nodes <= most:
             return self._heights(free, settings)

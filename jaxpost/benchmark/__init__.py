@@ -1,0 +1,1 @@
+"""The standard workloads, and how `jaxpost bench` measures and compares them."""

@@ -1,0 +1,98 @@
+"""A digest of data, settings and code, which is the same in every process.
+
+A pickle would not do: it names an imported function without its code, and varies with identity.
+"""
+
+import dataclasses
+import enum
+import functools
+import hashlib
+import sys
+import types
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxpost.core.functions import global_names
+
+_PLAIN = (int, float, complex, str, bytes, slice, range, enum.Enum, np.dtype, Path)
+
+
+def fingerprint(*values: Any) -> str:
+    """It changes with any number, name or line of the user's code that the values reach."""
+    digest = hashlib.sha256()
+    for part in _parts(values, ()):
+        digest.update(part.encode() + b"\0" if isinstance(part, str) else part)
+    return digest.hexdigest()
+
+
+def _parts(value: Any, outer: tuple[int, ...]) -> Iterator[Any]:
+    if isinstance(value, _PLAIN) or value is None or value is Ellipsis:
+        yield repr(value)
+    elif isinstance(value, pd.Index | pd.Series | pd.DataFrame):
+        yield pd.util.hash_pandas_object(value).to_numpy()
+    elif hasattr(value, "__array__") and not isinstance(value, type):
+        array = np.asarray(value)
+        yield f"{array.dtype}{array.shape}"
+        if array.dtype.hasobject:
+            yield from _parts(array.tolist(), outer)
+        else:
+            compact = array[tuple(slice(None if step else 1) for step in array.strides)]
+            yield np.ravel(compact).view(np.uint8)
+    elif id(value) not in outer:
+        contents = _contents(value)
+        yield f"{type(value).__name__}({len(contents)})"
+        for item in contents:
+            yield from _parts(item, (*outer, id(value)))
+
+
+def _contents(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple):
+        return list(value)
+    if isinstance(value, Mapping):
+        return list(value.items())
+    if isinstance(value, set | frozenset):
+        return sorted(map(fingerprint, value))
+    if isinstance(value, types.CodeType):
+        return [value.co_code, value.co_consts, value.co_names, value.co_varnames]
+    if isinstance(value, types.MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, types.ModuleType):
+        file = getattr(value, "__file__", None)
+        own = file and not _is_library(value.__name__)
+        return [value.__name__, Path(file).read_bytes() if file and own else None]
+    if (
+        callable(value)
+        and hasattr(value, "__name__")
+        and _is_library(getattr(value, "__module__", "builtins"))
+    ):
+        return [value.__name__]
+    if isinstance(value, types.FunctionType):
+        names = sorted(global_names(value.__code__) & value.__globals__.keys())
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        used = [value.__globals__[name] for name in names]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, used]
+    if isinstance(value, type):
+        return [item for item in vars(value).values() if isinstance(item, types.FunctionType)]
+    if dataclasses.is_dataclass(value):
+        return [type(value), *(getattr(value, field.name) for field in dataclasses.fields(value))]
+    if "__reduce__" in vars(type(value)):
+        return list(value.__reduce__()[1:])
+    state = getattr(value, "__dict__", {}).items()
+    cached = functools.cached_property
+    kept = [item for item in state if not isinstance(getattr(type(value), item[0], None), cached)]
+    return [type(value), *kept]
+
+
+def _is_library(module: str | None) -> bool:
+    """Whether a module is installed, and so not something that the user edits between runs."""
+    package = (module or "").partition(".")[0]
+    if package.startswith("jaxpost") or package in sys.stdlib_module_names:
+        return package != "__main__"
+    parts = Path(getattr(sys.modules.get(package), "__file__", None) or "").parts
+    return package != "__main__" and bool({"site-packages", "dist-packages"} & set(parts))

@@ -1,0 +1,148 @@
+"""From cells to numbers and labels, with nothing retyped or guessed silently."""
+
+import contextlib
+import re
+import unicodedata
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_MISSING = ["", "na", "n/a", "nan", "null", "none", "#n/a", "<na>"]
+_TRUE, _FALSE = ["true", "yes"], ["false", "no"]
+_SPACERS = " '’\u00a0\u202f"
+_OTHER_MARK = {".": ",", ",": "."}
+_EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # a fraction, or a thousand times as much
+
+
+class BadCell(ValueError):
+    """A cell that cannot be read, by its place in the column."""
+
+    def __init__(self, index: int, message: str) -> None:
+        super().__init__(message)
+        self.index = index
+
+
+class NumberReader:
+    """Reads the numeric columns of one file, which has one decimal mark."""
+
+    def __init__(self, decimal: str | None, delimiter: str) -> None:
+        if decimal not in (None, *_OTHER_MARK):
+            raise ValueError(f"The decimal mark is '.' or ',', not {decimal!r}.")
+        self._mark = decimal
+        self._usual_mark = "," if delimiter == ";" else "."
+
+    def learn(self, column: pa.Array) -> None:
+        """Take the mark from the first cell that could be read only one way, if none has yet."""
+        if self._mark or not is_text(column):
+            return
+        marked = pc.or_(pc.match_substring(column, "."), pc.match_substring(column, ","))
+        text = _tidied(column.filter(marked))
+        for some in (text[:100], text[100:]):
+            point, comma = (pc.match_substring_regex(some, _pattern(mark)) for mark in ".,")
+            if (first := pc.index(pc.xor(point, comma), True).as_py()) >= 0:
+                self._mark = "." if point[first].as_py() else ","
+                return
+
+    def read(self, column: pa.Array) -> np.ndarray:
+        """float64, with NaN for what is missing."""
+        if not is_text(column):
+            return _of_typed(column)
+        mark = self._mark or self._usual_mark
+        if mark == ".":
+            try:
+                return _floats(column)
+            except pa.ArrowInvalid:
+                pass
+        text = _tidied(column)
+        if not self._mark and pc.any(pc.match_substring(text, _OTHER_MARK[mark])).as_py():
+            unclear = pc.match_substring_regex(text, _EITHER_WAY.replace(".,", _OTHER_MARK[mark]))
+            _refuse(
+                column,
+                unclear,
+                "could be a fraction or a thousand times as much; name the decimal mark",
+            )
+        valid = pc.match_substring_regex(text, _pattern(mark))
+        _refuse(column, pc.invert(valid), f"is not a number (the decimal mark is {mark!r})")
+        text = pc.replace_substring_regex(text, f"[{_OTHER_MARK[mark]}{_SPACERS}]", "")
+        return _floats(pc.replace_substring(text, mark, "."))
+
+
+def is_text(column: pa.Array) -> bool:
+    """Whether the file leaves open what the cells are."""
+    return pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+
+
+def is_blank(column: pa.Array) -> np.ndarray:
+    """By cell."""
+    blank = pc.equal(pc.utf8_trim_whitespace(column), "") if is_text(column) else column.is_null()
+    return np.asarray(blank.fill_null(True))
+
+
+def has_no_numbers(column: pa.Array) -> bool:
+    """Whether no cell holds a number, so that the column can only be one of categories."""
+    if not is_text(column):
+        return pa.types.is_dictionary(column.type) or pa.types.is_temporal(column.type)
+    numbers = pc.match_substring_regex(_tidied(column), f"{_pattern('.')}|{_pattern(',')}")
+    return not pc.any(numbers).as_py()
+
+
+def read_labels(column: pa.Array) -> pd.Series:
+    """Text is trimmed and stays text, so that NA and 007 survive. A blank label is missing."""
+    if not is_text(column):
+        return column.to_pandas(types_mapper=lambda kind: _nullable(kind, column.null_count))
+    encoded = column.fill_null("").dictionary_encode()
+    names = pc.utf8_trim_whitespace(encoded.dictionary)
+    if not pc.all(pc.string_is_ascii(names)).as_py():  # macOS writes é as e and an accent
+        names = pa.array(unicodedata.normalize("NFC", name) for name in names.to_pylist())
+    distinct = in_natural_order(names.to_pandas().replace("", None)).array
+    return pd.Series(distinct.take(np.asarray(encoded.indices)))
+
+
+def in_natural_order(labels: Any) -> pd.Series:
+    """Text labels as ordered categories, which sort as numbers if they all are numbers."""
+    labels = pd.Series(labels).astype("category")
+    names = labels.cat.categories.sort_values()
+    with contextlib.suppress(pa.ArrowInvalid):
+        names = names[np.argsort(_floats(pa.array(names, pa.string())), kind="stable")]
+    return labels.cat.reorder_categories(names, ordered=True)
+
+
+def _nullable(kind: pa.DataType, gaps: int) -> Any:
+    return pd.Int64Dtype() if gaps and pa.types.is_integer(kind) else None  # floats would merge
+
+
+def _pattern(mark: str) -> str:
+    point, groups = re.escape(mark), rf"[1-9]\d{{0,2}}([{_OTHER_MARK[mark]}{_SPACERS}]\d{{3}})+"
+    return rf"^[+-]?((({groups}|\d+)({point}\d*)?|{point}\d+)(e[+-]?\d+)?|inf|infinity)$"
+
+
+def _tidied(column: pa.Array) -> pa.Array:
+    text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(column)), "\u2212", "-")
+    for words, value in ((_MISSING, None), (_TRUE, "1"), (_FALSE, "0")):
+        among = pc.is_in(text, pa.array(words, text.type))
+        text = pc.if_else(among, pa.scalar(value, text.type), text)
+    return text
+
+
+def _floats(column: pa.Array) -> np.ndarray:
+    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def _of_typed(column: pa.Array) -> np.ndarray:
+    kind = column.type
+    if pa.types.is_fixed_size_list(kind) or pa.types.is_list(kind):
+        sizes = pc.list_value_length(column).fill_null(-1)
+        _refuse(column, pc.not_equal(sizes, sizes[0]), "differs in length from the first")
+        return _of_typed(column.flatten()).reshape(len(column), -1)
+    try:
+        return _floats(column)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raise BadCell(0, f"{column[0].as_py()!r} is a {kind}, not a number") from None
+
+
+def _refuse(column: pa.Array, mask: pa.Array, reason: str) -> None:
+    if (index := pc.index(mask, True).as_py()) >= 0:
+        raise BadCell(index, f"{column[index].as_py()!r} {reason}")
