@@ -1,27 +1,14 @@
 """Fisher information and Jeffreys priors beside SciPy's quadrature on hand-derived scores."""
 
-import jax.numpy as jnp
+from collections.abc import Callable
+
 import numpy as np
-from jax import Array
-from jax.scipy.special import gammaln
 from numpy.random import Generator
 from scipy import integrate, special
 
 import jaxpost as jp
-from bench.harness import Workload
-from jaxpost.batch.workers import core_count
-
-
-@jp.model(support=jp.real, loc=jp.real, scale=jp.positive, nu=jp.positive)
-def student_t(y: Array, loc: Array, scale: Array, nu: Array) -> Array:
-    """As a user would write it."""
-    constant = gammaln((nu + 1) / 2) - gammaln(nu / 2) - jnp.log(nu * jnp.pi) / 2
-    return constant - jnp.log(scale) - (nu + 1) / 2 * jnp.log1p(((y - loc) / scale) ** 2 / nu)
-
-
-def _points(random: Generator, count: int) -> dict[str, np.ndarray]:
-    scale, nu = np.exp(random.normal(0, 1.5, count)), 10 ** random.uniform(0, 2, count)
-    return {"loc": random.normal(0, 10, count), "scale": scale, "nu": nu}
+from bench.harness import MILLION, Contest, absolute_gap, one_core, relative_gap, row, threaded
+from jaxpost.benchmark import workloads
 
 
 def _by_quad_vec(scale: np.ndarray, nu: np.ndarray) -> np.ndarray:
@@ -41,32 +28,78 @@ def _by_quad_vec(scale: np.ndarray, nu: np.ndarray) -> np.ndarray:
     return np.array(rows).transpose(2, 0, 1)
 
 
-def fisher(random: Generator) -> Workload:
-    """Three-parameter Student t as a custom model, 20,000 points."""
-    points = _points(random, 20_000)
+@row(1, 1000, 20_000, goal=3)
+def fisher(random: Generator, count: int) -> Contest:
+    """The standard workload."""
+    job = workloads.fisher(random, count)
 
     def gap(ours: np.ndarray, theirs: np.ndarray) -> float:
         root = np.sqrt(np.diagonal(theirs, axis1=1, axis2=2))
         return float(np.abs((ours - theirs) / root[:, None] / root[:, :, None]).max())
 
-    return Workload(
-        lambda: jp.fisher(student_t, points).matrix,
-        lambda: _by_quad_vec(points["scale"], points["nu"]),
-        gap,
-        goal=3,
-        peer_scale=1 / core_count(),
+    points = job.inputs["scale"], job.inputs["nu"]
+    return Contest(job.run, lambda: _by_quad_vec(*points), gap, one_core(count, count), job.inputs)
+
+
+@row(1, 1000, MILLION)
+def gamma_fisher(random: Generator, count: int) -> Contest:
+    """The built-in gamma model at shapes from 0.01, beside the formula with `polygamma`."""
+    shape, rate = 10 ** random.uniform(-2, 3, (2, count))
+
+    def block(s: slice) -> np.ndarray:
+        entries = (
+            special.polygamma(1, shape[s]),
+            -1 / rate[s],
+            -1 / rate[s],
+            shape[s] / rate[s] ** 2,
+        )
+        return np.stack(entries, axis=-1).reshape(-1, 2, 2)
+
+    return Contest(
+        lambda: jp.fisher(jp.Gamma(), {"shape": shape, "rate": rate}).matrix,
+        lambda: threaded(block, count, 2, 2, block=2000),
+        relative_gap,
+        inputs=(shape, rate),
     )
 
 
-def repeated_prior(random: Generator) -> Workload:
-    """Jeffreys' prior of the same model at 1,000,000 points; the peer is timed on 20,000."""
-    points, prior, part = _points(random, 1_000_000), jp.jeffreys(student_t), slice(20_000)
-    return Workload(
+def _prior_of_student(
+    random: Generator, count: int, prior: jp.Prior, of_information: Callable[..., np.ndarray]
+) -> Contest:
+    """At the points of `fisher`. The peer gets at most 20,000, and a constant does not count."""
+    points, part = workloads.fisher(random, count).inputs, min(count, 20_000)
+    scale, nu = points["scale"][:part], points["nu"][:part]
+    return Contest(
         lambda: prior.log_prob(points),
-        lambda: np.linalg.slogdet(_by_quad_vec(points["scale"][part], points["nu"][part]))[1] / 2,
-        lambda ours, theirs: float(np.abs(ours[part] - theirs).max()),
-        peer_scale=50 / core_count(),
+        lambda: of_information(_by_quad_vec(scale, nu), scale),
+        lambda ours, theirs: absolute_gap(ours[:part] - ours[0], theirs - theirs[0]),
+        one_core(count, part),
+        points,
     )
 
 
-WORKLOADS = [fisher, repeated_prior]
+def _half_log_det(matrices: np.ndarray) -> np.ndarray:
+    return np.linalg.slogdet(matrices)[1] / 2
+
+
+@row(1, 1000, MILLION)
+def jeffreys_prior(random: Generator, count: int) -> Contest:
+    """Of the custom Student t."""
+    prior = jp.jeffreys(workloads.student_t)
+    return _prior_of_student(random, count, prior, lambda j, _: _half_log_det(j))
+
+
+@row(1, 1000, MILLION)
+def default_prior(random: Generator, count: int) -> Contest:
+    """The same with the location apart."""
+    prior = jp.independence(workloads.student_t)
+    return _prior_of_student(random, count, prior, lambda j, _: _half_log_det(j[:, 1:, 1:]))
+
+
+@row(1, 1000, MILLION)
+def reference_prior(random: Generator, count: int) -> Contest:
+    """The same in the declared order, which leaves the root of nu's own information."""
+    prior = jp.reference(workloads.student_t)
+    return _prior_of_student(
+        random, count, prior, lambda j, scale: _half_log_det(j[:, 2:, 2:]) - np.log(scale)
+    )

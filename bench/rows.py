@@ -1,17 +1,17 @@
-"""Every workload by name."""
+"""Every row by name."""
 
-import numpy as np
+from typing import Any
 
-from bench import draws, information, posteriors, studies, summaries
-from bench.harness import measure
+from bench import commands, draws, gpu, information, posteriors, studies, summaries
+from bench.harness import ROWS, measure
+from jaxpost.batch.devices import using
 
-ROWS = {
-    build.__name__.replace("_", "-"): build
-    for module in (draws, summaries, information, posteriors, studies)
-    for build in module.WORKLOADS
-}
+MODULES = draws, summaries, information, posteriors, studies, commands
+ON_GPU = [name for name, row in ROWS.items() if row.make.__module__ == gpu.__name__]
+USUAL = [name for m in MODULES for name, row in ROWS.items() if row.make.__module__ == m.__name__]
 
 
-def run(row: str, seed: int, repeats: int) -> dict[str, float]:
+def run(device: str, *settings: Any) -> dict[str, Any]:
     """Build a row's input and time it."""
-    return measure(ROWS[row](np.random.default_rng(seed)), repeats)
+    with using(device):
+        return measure(*settings)

@@ -1,13 +1,14 @@
 """Measuring one call: its time, its memory, and what it moves to and from a device."""
 
+import gc
 import threading
 import time
+import types
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
-import pandas as pd
 import psutil
 
 from jaxpost.core.trees import Tree
@@ -23,7 +24,7 @@ def timed(call: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def watched(call: Callable[[], Any]) -> tuple[float, Any, int]:
-    """Those, and how far the process's resident memory rose beyond what the result holds."""
+    """Those, and how far the process's resident memory rose."""
     process, done = psutil.Process(), threading.Event()
     before = peak = process.memory_info().rss
 
@@ -39,17 +40,16 @@ def watched(call: Callable[[], Any]) -> tuple[float, Any, int]:
     finally:
         done.set()
         watcher.join()
-    on_host = [leaf for leaf in jax.tree.leaves(result) if not _is_on_accelerator(leaf)]
-    return seconds, result, max(max(peak, process.memory_info().rss) - before - size_of(on_host), 0)
+    return seconds, result, max(peak, process.memory_info().rss) - before
 
 
-def size_of(tree: Tree) -> int:
-    """The bytes of the arrays and tables in it."""
+def size_of(value: Any, beyond: Any = None, *, on_host: bool = False) -> int:
+    """The bytes of the arrays that a value holds, less those that `beyond` holds too."""
+    own, theirs = _buffers(value), _buffers(beyond)
     return sum(
-        int(leaf.memory_usage().sum())
-        if isinstance(leaf, pd.DataFrame)
-        else getattr(leaf, "nbytes", 8)
-        for leaf in jax.tree.leaves(tree)
+        array.nbytes
+        for key, array in own.items()
+        if key not in theirs and not (on_host and _is_on_accelerator(array))
     )
 
 
@@ -79,4 +79,22 @@ class DeviceMeter:
 
 
 def _is_on_accelerator(leaf: Any) -> bool:
-    return isinstance(leaf, jax.Array) and leaf.device.platform != "cpu"
+    return isinstance(leaf, jax.Array) and next(iter(leaf.devices())).platform != "cpu"
+
+
+def _buffers(value: Any) -> dict[int, Any]:
+    found, seen, waiting = {}, set(), [value]
+    while waiting:
+        item = waiting.pop()
+        if id(item) in seen or isinstance(item, type | types.ModuleType | str):
+            continue
+        seen.add(id(item))
+        if isinstance(item, np.ndarray) and isinstance(item.base, np.ndarray):
+            waiting.append(item.base)
+        elif isinstance(item, np.ndarray | jax.Array):
+            found[id(item)] = item
+        elif isinstance(item, types.FunctionType):
+            waiting += item.__closure__ or ()
+        else:
+            waiting += gc.get_referents(item)
+    return found

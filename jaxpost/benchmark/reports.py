@@ -38,7 +38,7 @@ def overview(record: dict[str, Any]) -> pd.DataFrame:
     def column(name: str, form: str, scale: float = 1) -> pd.Series:
         return pd.Series(["" if pd.isna(v) else form.format(v * scale) for v in rows[name]])
 
-    memory = rows.device_peak_bytes.astype(float).fillna(rows.host_peak_bytes) / 2**20
+    memory = rows.device_peak_bytes.astype(float).fillna(rows.working_bytes) / 2**20
     return rows[[*CASE, "device"]].assign(
         **{
             "compile s": column("compile_s", "{:.1f}"),
@@ -46,7 +46,8 @@ def overview(record: dict[str, Any]) -> pd.DataFrame:
             "steady ms": column("steady_s", "{:.1f}", 1e3),
             "spread": column("spread", "{:.0%}"),
             "rate": column("rate", "{:.3g} ") + rows.unit + "/s",
-            "peak MiB": memory.round().astype(int),
+            "working MiB": memory.round().astype(int),
+            "posterior MiB": column("posterior_bytes", "{:.0f}", 2**-20),
             "bandwidth": column("bandwidth_share", "{:.1%}"),
             "arithmetic": column("arithmetic_share", "{:.1%}"),
             "error": column("error", "{:.1e}"),

@@ -13,7 +13,7 @@ import numpy as np
 from jaxpost.batch.devices import Devices, using
 from jaxpost.benchmark import machine
 from jaxpost.benchmark.meters import DeviceMeter, size_of, timed, watched
-from jaxpost.benchmark.workloads import WORKLOADS, Job
+from jaxpost.benchmark.workloads import WORKLOADS
 
 FORMAT = 1
 
@@ -53,17 +53,22 @@ def record(
 
 
 def measured(case: Case, device: str, ceilings: Row, repeats: int, seed: int) -> Row:
-    """Times are in seconds, and memory in bytes."""
+    """Times are in seconds, and memory in bytes.
+
+    Working memory is the first call's peak beyond input, fit and answers, compiler and all.
+    """
     workload, devices = WORKLOADS[case.workload], Devices.of(device)
     job = workload.job(seed, case.size, case.dtype)
     with using(devices):
-        first, result, memory = watched(job.run)
-        error, moved = job.error(result), size_of((job.inputs, result))
-        del result
+        first, (fitted, answers), peak = watched(lambda: (held := job.fit(), job.ask(held)))
+        error, moved = job.error(answers), size_of((job.inputs, answers))
+        kept = size_of(fitted, beyond=(job.inputs, answers))
+        working = max(peak - kept - size_of(answers, on_host=True), 0)
+        del fitted, answers
         turns: list[float] = []
         while len(turns) < repeats and sum(turns) < _PATIENCE:
             turns.append(timed(job.run)[0])
-    meter = metered(job, devices, fetches=not workload.stays_on_device)
+    meter = metered(job.run, devices, fetches=not workload.stays_on_device)
     steady = statistics.median(turns)
     return case._asdict() | {
         "device": device,
@@ -75,7 +80,8 @@ def measured(case: Case, device: str, ceilings: Row, repeats: int, seed: int) ->
         "spread": (max(turns) - min(turns)) / steady,
         "unit": workload.unit,
         "rate": case.size * workload.per_dataset / steady,
-        "host_peak_bytes": memory,
+        "posterior_bytes": kept,
+        "working_bytes": working,
         "device_peak_bytes": (devices.local[0].memory_stats() or {}).get("peak_bytes_in_use"),
         **shares(moved, meter.flops, steady, ceilings),
         "error": error if np.isfinite(error) else None,
@@ -84,11 +90,11 @@ def measured(case: Case, device: str, ceilings: Row, repeats: int, seed: int) ->
     }
 
 
-def metered(job: Job, devices: Devices, *, fetches: bool = True) -> DeviceMeter:
+def metered(run: Callable[[], Any], devices: Devices, *, fetches: bool = True) -> DeviceMeter:
     """One more turn, with nothing overlapped."""
     meter = DeviceMeter(fetches=fetches)
     with using(dataclasses.replace(devices, observer=meter)):
-        job.run()
+        run()
     return meter
 
 

@@ -25,9 +25,15 @@ class Job(NamedTuple):
     """A workload at one size."""
 
     inputs: Any
-    run: Callable[[], Any]
+    fit: Callable[[], Any]
+    ask: Callable[[Any], Any]
+    """From what `fit` returns to the answers."""
     error: Callable[[Any], float]
-    """Of what `run` returns."""
+    """Of the answers."""
+
+    def run(self) -> Any:
+        """From the inputs to the answers."""
+        return self.ask(self.fit())
 
 
 @dataclass(frozen=True)
@@ -103,20 +109,19 @@ def limits_in(summary: pd.DataFrame, count: int, at: Any = slice(None)) -> np.nd
     return np.stack([column.reshape(count, -1)[at] for column in columns], axis=1)
 
 
-def draws(random: Generator, count: int, *, dtype: str, on_device: bool) -> Job:
+def draws(random: Generator, count: int, *, dtype: str, on_device: bool, each: int = DRAWS) -> Job:
     """Normal datasets of 3 to 200 values; 1,000 joint draws each."""
     y, at = [random.normal(5, 2, n) for n in random.integers(3, 201, count)], some(count)
 
-    def run() -> Any:
-        posterior = jp.fit(jp.Normal(), y=y)
-        return jax.block_until_ready(posterior.sample(DRAWS, 0, dtype=dtype, on_device=on_device))
+    def ask(posterior: jp.Posterior) -> Any:
+        return jax.block_until_ready(posterior.sample(each, 0, dtype=dtype, on_device=on_device))
 
     def error(found: Any) -> float:
         with jax.enable_x64(True):
             mu, sigma = (np.asarray(found[name][at], np.float64) for name in ("mu", "sigma"))
         return oracles.of_normal_draws([y[i] for i in at], mu, sigma)
 
-    return Job(y, run, error)
+    return Job(y, lambda: jp.fit(jp.Normal(), y=y), ask, error)
 
 
 def quantiles(random: Generator, count: int) -> Job:
@@ -126,7 +131,8 @@ def quantiles(random: Generator, count: int) -> Job:
     right = special.betaincinv(y[at] + 0.5, n[at] - y[at] + 0.5, LEVELS)
     return Job(
         (y, n),
-        lambda: jp.fit(jp.Binomial(), y=y, trials=n).quantile(LEVELS)["p"],
+        lambda: jp.fit(jp.Binomial(), y=y, trials=n),
+        lambda posterior: posterior.quantile(LEVELS)["p"],
         lambda found: worst(found[at] / right - 1),
     )
 
@@ -139,7 +145,9 @@ def _grouped_normal(random: Generator, owners: np.ndarray, count: int) -> Job:
         y = [group.to_numpy() for _, group in rows.groupby("g").y]
         return oracles.of_normal_limits(y, limits_in(found, count, at))
 
-    return Job(frame, lambda: jp.fit(jp.Normal(), frame, y="y", by="g").summary(), error)
+    return Job(
+        frame, lambda: jp.fit(jp.Normal(), frame, y="y", by="g"), jp.Posterior.summary, error
+    )
 
 
 def table(random: Generator, count: int) -> Job:
@@ -158,7 +166,8 @@ def fisher(random: Generator, count: int) -> Job:
     points, at = {"loc": random.normal(0, 10, count), "scale": scale, "nu": nu}, some(count)
     return Job(
         points,
-        lambda: jp.fisher(student_t, points).matrix,
+        lambda: jp.fisher(student_t, points),
+        lambda information: information.matrix,
         lambda found: oracles.of_student_information(scale[at], nu[at], found[at]),
     )
 
@@ -166,8 +175,7 @@ def fisher(random: Generator, count: int) -> Job:
 def weibull_job(y: Any) -> Job:
     """Limits and means under the custom model, with Jeffreys' prior by autodiff."""
 
-    def run() -> Any:
-        posterior = jp.fit(weibull, y=y, prior="jeffreys")
+    def ask(posterior: jp.Posterior) -> Any:
         return posterior.quantile(LEVELS), posterior.mean()
 
     def error(found: Any) -> float:
@@ -175,7 +183,7 @@ def weibull_job(y: Any) -> Job:
         shape, scale = (found[0][name][at] for name in ("shape", "scale"))
         return oracles.of_weibull_limits([y[i] for i in at], shape, scale)
 
-    return Job(y, run, error)
+    return Job(y, lambda: jp.fit(weibull, y=y, prior="jeffreys"), ask, error)
 
 
 def custom(random: Generator, count: int) -> Job:
@@ -193,7 +201,8 @@ def logistic(random: Generator, count: int) -> Job:
     (x, y), at = binary_outcomes(random, count, 200, 4), some(count)
     return Job(
         (x, y),
-        lambda: jp.fit(jp.LogisticRegression(), y=y, x=x, prior="jeffreys").mode()["beta"],
+        lambda: jp.fit(jp.LogisticRegression(), y=y, x=x, prior="jeffreys"),
+        lambda posterior: posterior.mode()["beta"],
         lambda found: oracles.of_firth_modes(x[at], y[at], found[at]),
     )
 
@@ -204,7 +213,8 @@ def sweep(random: Generator, count: int) -> Job:
     call = {"y": wins, "trials": trials, "by": jp.each_row}
     return Job(
         (wins, trials),
-        lambda: jp.sweep(jp.Binomial(), **call, priors=sceptic(STRENGTHS)).prob("p", above=0.2),
+        lambda: jp.sweep(jp.Binomial(), **call, priors=sceptic(STRENGTHS)),
+        lambda posterior: posterior.prob("p", above=0.2),
         lambda found: worst(
             found[:, at] - sceptical_area(wins[at], trials[at], STRENGTHS[:, None])
         ),

@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 
 from jaxpost.core.functions import global_names
+from jaxpost.core.trees import compact
 
 _PLAIN = (int, float, complex, str, bytes, slice, range, enum.Enum, np.dtype, Path)
 
@@ -40,8 +41,7 @@ def _parts(value: Any, outer: tuple[int, ...]) -> Iterator[Any]:
         if array.dtype.hasobject:
             yield from _parts(array.tolist(), outer)
         else:
-            compact = array[tuple(slice(None if step else 1) for step in array.strides)]
-            yield np.ravel(compact).view(np.uint8)
+            yield np.ravel(compact(array)).view(np.uint8)
     elif id(value) not in outer:
         contents = _contents(value)
         yield f"{type(value).__name__}({len(contents)})"

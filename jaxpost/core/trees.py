@@ -29,6 +29,11 @@ class Static:
     value: Any = static()
 
 
+def compact(array: Any) -> Any:
+    """A NumPy array with a length of 1 along the axes that are broadcast."""
+    return array[(..., *(slice(None if step else 1) for step in array.strides))]
+
+
 def take(tree: Tree, index: Any) -> Tree:
     """Index the leading axis of every leaf."""
     return jax.tree.map(lambda leaf: leaf[index], tree)

@@ -14,12 +14,16 @@ from jaxpost.batch.workers import in_threads
 from jaxpost.core.domains import real
 from jaxpost.core.model import OUTCOME, Model, Values
 from jaxpost.core.status import Cause
-from jaxpost.core.trees import Tree, put, take
+from jaxpost.core.trees import Tree, compact, put, take
 from jaxpost.data.grouping import Grouping, Piece
 from jaxpost.data.statistics import Totals
 
 if TYPE_CHECKING:
     import pandas as pd
+
+CHANGED_IN_PLACE = "The data were changed in place after the fit; fit them again."
+
+_MOST_COPIED = 2**24  # values
 
 
 class Statistics(Protocol):
@@ -102,28 +106,17 @@ class Datasets:
 
     def copied(self) -> "Datasets":
         """The same data in arrays of their own, in which broadcast axes stay broadcast."""
-
-        def copy(column: np.ndarray) -> np.ndarray:
-            compact = column[tuple(slice(None if step else 1) for step in column.strides)]
-            return np.broadcast_to(compact.astype(np.float64), column.shape)
-
-        return dataclasses.replace(self, columns={n: copy(c) for n, c in self.columns.items()})
+        columns = {
+            name: np.broadcast_to(compact(column).astype(np.float64), column.shape)
+            for name, column in self.columns.items()
+        }
+        return dataclasses.replace(self, columns=columns)
 
     def rows_of(self, members: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """The unchecked rows of some datasets, one after another, and how many each has."""
         sizes = self.grouping.sizes[members]
         index = self.grouping.rows_of(members)
-
-        def gather(column: np.ndarray) -> np.ndarray:
-            if column.flags.c_contiguous:
-                return column.reshape(math.prod(column.shape[:2]), *column.shape[2:]).take(
-                    index, axis=0
-                )
-            if not any(column.strides[:2]) and column.size:
-                return np.broadcast_to(column[0, 0], (len(index), *column.shape[2:]))
-            return column[np.divmod(index, max(column.shape[1], 1))]
-
-        return {name: gather(column) for name, column in self.columns.items()}, sizes
+        return {name: _rows(column, index) for name, column in self.columns.items()}, sizes
 
     def total(
         self, model: Model, function: Callable[..., Any], shared: Tree, point: Values, cost: int = 1
@@ -145,14 +138,39 @@ class Part:
 
     datasets: Datasets
     positions: np.ndarray | slice
+    checksums: np.ndarray | None = None
+    """Of each dataset, if the rows are the caller's and must be checked when read again."""
+
+    def secured(self, model: Model) -> "Part":
+        """Safe from changes to the caller's arrays: by a copy, or for large ones by a check."""
+        if sum(compact(column).size for column in self.datasets.columns.values()) <= _MOST_COPIED:
+            return Part(self.datasets.copied(), self.positions)
+        found = self.datasets.reduce(model, lambda rows, _: Totals((checksums(rows),)))
+        return Part(self.datasets, self.positions, found.statistics.sums[0])
 
 
-def _rows(column: np.ndarray, span: slice) -> np.ndarray:
+def checksums(rows: Rows) -> np.ndarray:
+    """By dataset: a sum of small whole numbers, so that the order of the terms cannot matter."""
+    total = np.zeros(len(rows.y))
+    for column in (rows.y, *rows.known.values()):
+        hashes = column.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(44)
+        total += hashes.sum(axis=tuple(range(1, column.ndim)))
+    return rows.grouping.total(total)
+
+
+def _rows(column: np.ndarray, which: slice | np.ndarray) -> np.ndarray:
     inner, shape = max(column.shape[1], 1), column.shape[2:]
-    block = column[span.start // inner : -(-span.stop // inner)]
-    skipped = span.start % inner
-    flat = block.reshape(math.prod(block.shape[:2]), *shape)
-    return flat[skipped : skipped + span.stop - span.start].astype(np.float64, copy=False)
+    if isinstance(which, slice):
+        block = column[which.start // inner : -(-which.stop // inner)]
+        flat = block.reshape(math.prod(block.shape[:2]), *shape)
+        found = flat[which.start % inner :][: which.stop - which.start]
+    elif column.flags.c_contiguous:
+        found = column.reshape(math.prod(column.shape[:2]), *shape).take(which, axis=0)
+    elif not any(column.strides[:2]) and column.size:
+        found = np.broadcast_to(column[0, 0].astype(np.float64), (len(which), *shape))
+    else:
+        found = column[np.divmod(which, inner)]
+    return found.astype(np.float64, copy=False)
 
 
 def screen(

@@ -14,8 +14,10 @@ _PIECE_ROWS = 2**16
 _LONGEST_RUN = 2**20
 _LONGEST_UNPADDED = 64
 
-Piece = tuple[slice, slice, "Grouping"]
-"""A range of rows, the range of datasets that it touches, and its own grouping."""
+_BAND_BITS, _FEWEST_BANDS = 16, 4
+
+Piece = tuple[slice | np.ndarray, slice, "Grouping"]
+"""Some rows, the range of datasets that they touch, and their own grouping."""
 
 
 class Grouping(ABC):
@@ -163,8 +165,24 @@ class Owners(Grouping):
         return np.argsort(self._owners, kind="stable")
 
     def pieces(self, width: int) -> Iterator[Piece]:
-        # Each piece yields statistics for every dataset, so it must hold more rows than that.
-        length = max(_piece_lengths(width)[1], 2 * self.count)
-        for start in range(0, len(self._owners), length):
-            rows = slice(start, start + length)
-            yield rows, slice(0, self.count), Owners(self._owners[rows], self.count)
+        # A piece yields statistics for every dataset in its range, so very many go by bands.
+        length, band = max(_piece_lengths(width)[1], 2 ** (_BAND_BITS + 1)), 2**_BAND_BITS
+        if self.count <= _FEWEST_BANDS * band:
+            for start in range(0, len(self._owners), length):
+                rows = slice(start, start + length)
+                yield rows, slice(0, self.count), Owners(self._owners[rows], self.count)
+            return
+        bands = np.empty(len(self._owners), np.uint16)  # which NumPy sorts in linear time
+        np.right_shift(self._owners, _BAND_BITS, out=bands, casting="unsafe")
+        order = np.argsort(bands, kind="stable")
+        ends = np.searchsorted(bands[order], np.arange(bands.max(), dtype=np.uint16), "right")
+        for first, own in zip(range(0, self.count, band), np.split(order, ends), strict=True):
+            count = min(band, self.count - first)
+            for index in (own[start : start + length] for start in range(0, len(own), length)):
+                yield index, slice(first, first + count), Owners(self._owners[index] - first, count)
+
+
+def grouping_of(owners: np.ndarray, count: int) -> Grouping:
+    """From each row's dataset. Rows that are in order already are quicker to sum."""
+    in_order = all((part[1:] >= part[:-1]).all() for part in (owners[:1000], owners))
+    return Runs(np.bincount(owners, minlength=count)) if in_order else Owners(owners, count)

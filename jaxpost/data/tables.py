@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxpost.core.messages import unknown
-from jaxpost.data.grouping import Owners
+from jaxpost.data.grouping import Grouping, grouping_of
 
 
 class Table:
@@ -85,7 +85,7 @@ def numbers(value: Any, what: str) -> np.ndarray:
     raise TypeError(f"{what} must hold real numbers, but holds {odd!r} (type {array.dtype}).")
 
 
-def group_by(keys: Sequence[tuple[Any, Any]]) -> tuple[Owners, pd.Index]:
+def group_by(keys: Sequence[tuple[Any, Any]]) -> tuple[Grouping, pd.Index]:
     """The rows' datasets and the sorted labels, from (name, column) pairs.
 
     Rows with a missing label form a dataset of their own, last, so that none is lost.
@@ -93,14 +93,14 @@ def group_by(keys: Sequence[tuple[Any, Any]]) -> tuple[Owners, pd.Index]:
     names = [name for name, _ in keys]
     codes, levels = zip(*(_factorise(column) for _, column in keys), strict=True)
     if len(keys) == 1:
-        return Owners(codes[0], len(levels[0])), levels[0].rename(names[0])
+        return grouping_of(codes[0], len(levels[0])), levels[0].rename(names[0])
     owners = codes[0]
     for more, level in zip(codes[1:], levels[1:], strict=True):
         owners, seen = _factorise(owners * len(level) + more)
     example = np.empty(len(seen), np.int64)
     example[owners] = np.arange(len(owners))
     arrays = [level[code[example]] for code, level in zip(codes, levels, strict=True)]
-    return Owners(owners, len(seen)), pd.MultiIndex.from_arrays(arrays, names=names)
+    return grouping_of(owners, len(seen)), pd.MultiIndex.from_arrays(arrays, names=names)
 
 
 def _factorise(column: Any) -> tuple[np.ndarray, pd.Index]:
@@ -114,7 +114,10 @@ def _factorise(column: Any) -> tuple[np.ndarray, pd.Index]:
             present = np.zeros(high - low + 1, bool)
             present[offsets] = True
             codes = offsets if present.all() else (np.cumsum(present) - 1).take(offsets)
-            return codes, pd.Index(np.flatnonzero(present) + low)
+            labels = (
+                pd.RangeIndex(low, high + 1) if present.all() else np.flatnonzero(present) + low
+            )
+            return codes, pd.Index(labels)
     unordered = isinstance(series.dtype, pd.CategoricalDtype) and not series.dtype.ordered
     if unordered:
         series = series.cat.reorder_categories(series.cat.categories.sort_values())

@@ -24,6 +24,7 @@ MOST_COORDINATES = 100
 _MOST_SETTINGS, _MOST_SETTINGS_ALONE = 1024, 2**20
 _UNDEFINED = (Cause.UNDEFINED_DENSITY, Cause.NOTHING_FINITE)
 _WORST_PRIOR_MASS = 0.05
+_KEPT_CURVE_BYTES = 2**26
 
 
 class Integrals:
@@ -38,6 +39,7 @@ class Integrals:
         self.rules = ladder.rules_for(method, size, source.tolerance) if size else ()
         self.causes = np.where(causes > 0, causes, source.plan.cause).astype(np.int8)
         self.results: list[Result] = []
+        self._curve_bytes = 0
         self.postponed: list[tuple[Attempt, Components]] = []
         self.peaks_are_modes, self.by_theorem = False, set[bool]()
         self.log_mass, self.error = np.full((2, len(causes)), np.nan)
@@ -128,6 +130,11 @@ class Integrals:
 
     def _integrate(self, targets: Targets, group: Components, attempt: Attempt) -> None:
         for result in ladder.integrate(targets, attempt, group, self.rules, self.source.tolerance):
+            self._curve_bytes += result.marginals.curves.roots.nbytes
+            if (
+                self._curve_bytes > _KEPT_CURVE_BYTES
+            ):  # a summary needs none, and the rest redo them
+                result = result._replace(marginals=result.marginals._replace(curves=None))
             self._keep(result)
 
     def _keep(self, result: Result) -> None:

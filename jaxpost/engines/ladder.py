@@ -80,18 +80,8 @@ def integrate(
 
     `targets` has one for each dataset of `found`.
     """
-    size = targets.frame.space.size
     for rule, following in zip(rules, [*rules[1:], None], strict=True):
-        members, survey = found.members(targets, rule.detail)
-        shared = rule.tables(size), np.float64(tolerance)
-        flat = members.map(
-            Call(rule, "estimate"),
-            Survey(*survey),
-            nodes=rule.nodes(size),
-            turns=rule.turns,
-            shared=shared,
-        )
-        estimate: Estimate = found.by_dataset(flat)
+        estimate = estimated(targets, found, rule, tolerance)
         log_masses = np.where(found.alive, estimate.log_mass, -np.inf)
         log_mass = logsumexp(log_masses, axis=1)
         shares = np.exp(log_masses - log_mass[:, None])
@@ -134,6 +124,16 @@ def integrate(
         if done.all():
             return
         targets, found = targets.take(~done), found.take(~done)
+
+
+def estimated(targets: Targets, found: Components, rule: Rule, tolerance: float) -> Estimate:
+    """By dataset and component."""
+    (members, survey), size = found.members(targets, rule.detail), targets.frame.space.size
+    shared = rule.tables(size), np.float64(tolerance)
+    call, nodes = Call(rule, "estimate"), rule.nodes(size)
+    return found.by_dataset(
+        members.map(call, Survey(*survey), nodes=nodes, turns=rule.turns, shared=shared)
+    )
 
 
 def _work(targets: Targets, rule: Rule) -> float:

@@ -20,8 +20,8 @@ _BISECTIONS, _ZOOMS = 64, 4
 class Marginals(NamedTuple):
     """Of the unbounded coordinates."""
 
-    curves: Curve
-    """Leaves are (components, coordinates, ...)."""
+    curves: Any
+    """A `Curve` with leaves (components, coordinates, ...); None where it was not kept."""
     shares: Any
 
     def below(self, x: Array) -> Array:

@@ -167,9 +167,10 @@ class NumericalSolution(Solution):
         *each: np.ndarray,
         argument: Any = None,
     ) -> np.ndarray:
-        cost = result.marginals.curves.roots[0].size + 4 * points * self._space.size
+        mixture = revisits.marginals(self._source, result)
+        cost = mixture.curves.roots[0].size + 4 * points * self._space.size
         shared = Static(self._space.continuous), argument
-        return map_datasets(question, result.marginals, *each, shared=shared, cost=cost)
+        return map_datasets(question, mixture, *each, shared=shared, cost=cost)
 
     def _answer(
         self,

@@ -1,4 +1,4 @@
-"""What needs the rows again: modes, draws, and points far out. None of it is kept from the fit."""
+"""What needs the rows again: modes, draws, points far out, and the curves of a huge batch."""
 
 import functools
 from collections.abc import Iterator
@@ -11,7 +11,8 @@ from jax import Array
 from jaxpost.batch.chunks import map_datasets
 from jaxpost.batch.draws import Sampler
 from jaxpost.core.trees import Static
-from jaxpost.engines.ladder import Call, Result
+from jaxpost.engines.ladder import Call, Result, estimated
+from jaxpost.engines.marginals import Marginals
 from jaxpost.engines.rules.base import Survey
 from jaxpost.engines.samplers import Mixture
 from jaxpost.survey import peaks, ridges
@@ -34,6 +35,15 @@ def modes(source: Source, attempt: Attempt, group: Components) -> np.ndarray:
     best = np.where(group.alive & ~np.isnan(height), height, -np.inf).argmax(axis=1)
     chosen = point[np.arange(len(best)), best]
     return map_datasets(_point, chosen, group.settings[best], shared=Static(source.space))
+
+
+def marginals(source: Source, result: Result) -> Marginals:
+    """With the curves, also if they were not kept."""
+    if result.marginals.curves is not None:
+        return result.marginals
+    targets = source.piece(result.components.positions, result.attempt).targets
+    found = estimated(targets, result.components, result.rule, source.tolerance)
+    return result.marginals._replace(curves=found.curves)
 
 
 def samplers(source: Source, result: Result, draws: int) -> Iterator[tuple[np.ndarray, Sampler]]:

@@ -13,6 +13,7 @@ import cloudpickle
 import numpy as np
 
 from jaxpost.core.status import JaxpostWarning
+from jaxpost.core.trees import compact
 
 FORMAT = 1
 
@@ -43,8 +44,6 @@ def restored(stored_format: int, recipe: bytes) -> Any:
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         """A broadcast array stays as small as it was given."""
-        if type(value) is np.ndarray and value.size > 1:
-            compact = value[tuple(slice(None if step else 1) for step in value.strides)]
-            if compact.size < value.size:
-                return np.broadcast_to, (compact, value.shape)
+        if type(value) is np.ndarray and compact(value).size < value.size:
+            return np.broadcast_to, (compact(value), value.shape)
         return super().reducer_override(value)

@@ -16,7 +16,6 @@ from jaxpost.core.trees import Tree, take
 from jaxpost.data import streaming
 from jaxpost.data.datasets import Datasets, Part, Reduced, Rows, Statistics
 from jaxpost.data.formulas import Formula
-from jaxpost.data.merging import Labelled
 from jaxpost.data.named_axes import without_names
 from jaxpost.data.reading import read, shape_of
 from jaxpost.data.statistics import Totals
@@ -82,13 +81,9 @@ class Problem:
 
         part: Part | StreamedPart
         if pieces is None:
-            (reduced, labels), shape = (
-                Labelled(reduce(datasets), datasets.labels),
-                datasets.batch_shape,
-            )
-            part = Part(
-                datasets if isinstance(model, Conjugate) else datasets.copied(), slice(None)
-            )
+            reduced, labels, shape = reduce(datasets), datasets.labels, datasets.batch_shape
+            part = Part(datasets, slice(None))
+            part = part if isinstance(model, Conjugate) else part.secured(model)
         else:
             reduced, labels = call.reduced(pieces, reduce)
             part, shape = (

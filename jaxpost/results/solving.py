@@ -15,7 +15,7 @@ from jaxpost.core.messages import unknown
 from jaxpost.core.model import Values
 from jaxpost.core.space import Space
 from jaxpost.core.trees import Static, take
-from jaxpost.data.datasets import Part
+from jaxpost.data.datasets import CHANGED_IN_PLACE, Part
 from jaxpost.engines.blended import BlendedSolution
 from jaxpost.engines.derived import JointSolution
 from jaxpost.engines.exact import ExactSolution, restricted
@@ -118,11 +118,10 @@ def _numerical(problem: Problem, shape: tuple[int, ...]) -> Solution:
 
 def source_of(problem: Problem, shape: tuple[int, ...]) -> Source:
     """The problem as the numerical engines take it."""
-    model, reduced, borrowed = problem.model, problem.reduced, isinstance(problem.model, Conjugate)
-    parts = tuple(
-        Part(part.datasets.copied() if borrowed else part.datasets, part.positions)
-        for part in problem.parts
-    )
+    model, reduced = problem.model, problem.reduced
+    parts: Any = problem.parts
+    if isinstance(model, Conjugate):
+        parts = tuple(Part(part.datasets, part.positions).secured(model) for part in parts)
     rows = Store(model, parts, reduced.observations)
     how = plan(
         model, problem.prior, problem.free, lambda: rows.sample(problem.known), problem.tolerance
@@ -173,7 +172,7 @@ def _log_likelihood(problem: Problem, point: ByName, shape: tuple[int, ...]) -> 
             total[members] += found.statistics.sums[0]
     pairs = zip(jax.tree.leaves(again), jax.tree.leaves(problem.reduced), strict=True)
     if not all(np.allclose(abs(a), abs(b), 1e-9, 0, equal_nan=True) for a, b in pairs):
-        raise ValueError("The data were changed in place after the fit; fit them again.")
+        raise ValueError(CHANGED_IN_PLACE)
     return total
 
 

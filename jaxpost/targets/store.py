@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxpost.core.model import OUTCOME, Model
-from jaxpost.data.datasets import Part, screen
+from jaxpost.data.datasets import CHANGED_IN_PLACE, Part, checksums, screen
 from jaxpost.data.grouping import Runs
 from jaxpost.models.censoring import Observed
 from jaxpost.targets.planning import Sample
@@ -18,7 +18,7 @@ _SAMPLE_ROWS, _MOST_SHARED_ROWS = 48, 2000
 
 @dataclass(frozen=True)
 class Store:
-    """Every dataset's rows, in arrays that no caller can change."""
+    """Every dataset's rows, which no caller can change unnoticed."""
 
     model: Model
     parts: tuple[Part, ...]
@@ -34,6 +34,10 @@ class Store:
             sizes[here >= 0] = counts
             with np.errstate(all="ignore"):
                 rows = screen(self.model, columns, Runs(sizes))[0]
+            if part.checksums is not None and not np.array_equal(
+                checksums(rows)[here >= 0], part.checksums[here[here >= 0]]
+            ):
+                raise ValueError(CHANGED_IN_PLACE)
             found.append(
                 Ragged({OUTCOME: rows.y, **rows.known}, np.ones(len(rows.y)), rows.grouping.sizes)
             )

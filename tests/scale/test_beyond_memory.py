@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import jaxpost as jp
-from jaxpost.data import streaming
-from jaxpost.engines import stacked
+from jaxpost.data import datasets, grouping, streaming
+from jaxpost.engines import integrals, stacked
 from jaxpost.io import formats
 from jaxpost.results import posterior, solving
 from jaxpost.studies import repeated, replicates, sweeps, tipping
@@ -154,3 +154,24 @@ def test_a_checkpoint_knows_its_data_and_the_code_of_its_model(tmp_path):
         sweep_of([1, 3], "-(y - mu) ** 2")
     with pytest.raises(ValueError, match=r"changed: model\."):
         sweep_of([1, 2], "-(y - mu) ** 4")
+
+
+def test_very_many_shuffled_groups_go_by_bands(monkeypatch):
+    monkeypatch.setattr(grouping, "_BAND_BITS", 3)
+    monkeypatch.setattr(grouping, "_LONGEST_RUN", 100)
+    rows = ROWS.sample(frac=1, random_state=0)
+    post = jp.fit(jp.Normal(), rows, y="y", by="g")
+    close(post.mean()["mu"] - 1e7, (rows.y - 1e7).groupby(rows.g).mean(), 0, 1e-8)
+    np.testing.assert_array_equal(post.observations, rows.groupby("g").y.count())
+
+
+def test_a_huge_numerical_fit_keeps_neither_rows_nor_curves(monkeypatch):
+    monkeypatch.setattr(datasets, "_MOST_COPIED", 0)
+    monkeypatch.setattr(integrals, "_KEPT_CURVE_BYTES", 0)
+    y = np.array([[1.0, 2, 3, np.nan], [4, 5, 6, 7]])
+    post, exact = (jp.fit(jp.Exponential(), y=y, method=m) for m in ("quadrature", "exact"))
+    close(post.quantile(0.3)["rate"], exact.quantile(0.3)["rate"], 1e-3)
+    close(post[1].prob("rate", above=0.2), exact.prob("rate", above=0.2)[1], 1e-3)
+    y[1, 2] += 1e-9
+    with pytest.raises(ValueError, match="changed in place"):
+        post.quantile(0.3)
