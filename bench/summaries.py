@@ -137,6 +137,9 @@ def derived(random: Generator, count: int) -> Contest:
     """sigma / mu of normal datasets. The peer's 100,000 draws give about 0.01 sd; it gets 20."""
     y, part = random.normal(10, 2, (count, 30)), min(count, 20)
 
+    def cv(mu: float, sigma: float) -> float:
+        return sigma / mu
+
     def peer() -> np.ndarray:
         size = part, 100_000
         sigma = y[:part].std(axis=1, keepdims=True) * np.sqrt(
@@ -146,7 +149,7 @@ def derived(random: Generator, count: int) -> Contest:
         return np.quantile(sigma / mu, LEVELS, axis=1).T
 
     return Contest(
-        lambda: jp.fit(jp.Normal(), y=y).derive(cv=lambda mu, sigma: sigma / mu).quantile(LEVELS),
+        lambda: jp.fit(jp.Normal(), y=y).derive(cv).quantile(LEVELS),
         peer,
         lambda ours, theirs: absolute_gap(ours["cv"][:part], theirs) / np.ptp(theirs[0]) * 3.92,
         one_core(count, part),

@@ -16,13 +16,14 @@ from jaxpost.batch.launching import compiled, devices_for, run_chunks
 from jaxpost.batch.memory import allocate
 from jaxpost.core.trees import Tree, put
 
-_SMALL_CHUNK_DIVISOR = 32
+_SMALL_DATASETS, _SMALL_ELEMENTS = 32, 16  # how many times shorter a small chunk is
+_MOST_SMALL_CHUNKS = 4
 
 
-def chunk_length(count: int, cost: float) -> int:
+def chunk_length(count: int, cost: float, divisor: int = _SMALL_DATASETS) -> int:
     """The datasets per chunk and device, where one dataset costs as much as `cost` elements."""
     full = 2 ** max(0, int(math.log2(current().chunk_elements / cost)))
-    return full if 8 * count > full else max(1, full // _SMALL_CHUNK_DIVISOR)
+    return full if count * divisor > _MOST_SMALL_CHUNKS * full else max(1, full // divisor)
 
 
 def padded(part: np.ndarray, length: int) -> np.ndarray:
@@ -67,7 +68,14 @@ def map_elements(function: Callable[..., Tree], *trees: Tree, cost: float = 1) -
 
         return jax.tree.map(of_leaf, spread)
 
-    found = _mapped(_sharing_nothing(function), None, cut, count, chunk_length(count, cost), trees)
+    found = _mapped(
+        _sharing_nothing(function),
+        None,
+        cut,
+        count,
+        chunk_length(count, cost, _SMALL_ELEMENTS),
+        trees,
+    )
     return jax.tree.map(lambda flat: flat.reshape(shape), found)
 
 

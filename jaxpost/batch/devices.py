@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 import jax
 
 from jaxpost.core.messages import unknown
+from jaxpost.core.mistakes import without_inner_frames
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -87,7 +88,7 @@ def using(device: Any) -> Iterator[None]:
     devices = Devices.of(device)
     token = _current.set(devices)
     try:
-        with jax.default_device(devices.local[0]):
+        with jax.default_device(devices.local[0]), without_inner_frames():
             yield
     finally:
         _current.reset(token)

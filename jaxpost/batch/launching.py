@@ -10,7 +10,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from jaxpost.batch.devices import CHUNKS_IN_FLIGHT, current
 from jaxpost.batch.processes import check_agreement, from_every_process
-from jaxpost.batch.workers import core_count, for_each, in_threads
+from jaxpost.batch.workers import for_each, in_threads
 from jaxpost.core.trees import Tree
 
 Chunk = TypeVar("Chunk")
@@ -53,20 +53,20 @@ def run_chunks(
     `work` is whatever the results depend on, which processes that share them must agree about.
     """
     devices = current()
-    threads = CHUNKS_IN_FLIGHT if devices.accelerated else core_count()
+    at_once = CHUNKS_IN_FLIGHT if devices.accelerated else None
 
     def fetch(chunk: Chunk) -> Tree:
         return jax.tree.map(np.asarray, compute(chunk))
 
     if devices.processes == 1:
         for some in filter(None, (chunks[:1], chunks[1:])):  # the first alone, to compile once
-            for_each(lambda chunk: store(chunk, fetch(chunk)), some, threads)
+            for_each(lambda chunk: store(chunk, fetch(chunk)), some, at_once)
         return
     check_agreement((work, len(chunks), len(devices.local)))
     step = _CHUNKS_PER_EXCHANGE * devices.processes
     for turn in (chunks[start : start + step] for start in range(0, len(chunks), step)):
         own = turn[jax.process_index() :: devices.processes] or turn[:1]
-        found = list(in_threads(fetch, own, threads))
+        found = list(in_threads(fetch, own, at_once))
         found += found[:1] * (-(-len(turn) // devices.processes) - len(found))
         shares = from_every_process(found)
         for number, chunk in enumerate(turn):

@@ -1,15 +1,17 @@
 """Threads that keep every core busy, each with float64 open."""
 
+import functools
+import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 import jax
 import numpy as np
 
-from jaxpost.batch.devices import current, using
+from jaxpost.batch.devices import Devices, current, using
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -28,30 +30,33 @@ def core_count() -> int:
 
 
 def in_threads(
-    work: Callable[[Task], Result], tasks: Iterable[Task], most: int = _MOST_THREADS
+    work: Callable[[Task], Result], tasks: Iterable[Task], at_once: int | None = None
 ) -> Iterator[Result]:
-    """`map(work, tasks)` on all cores, in order, with only a few results in flight.
+    """`map(work, tasks)` on all cores, in order, with only a few tasks under way at once.
 
-    JAX's precision and tracing state belong to a thread. So the work runs in float64 on concrete
-    arrays whatever the caller is in the middle of, and leaves the caller's settings alone.
-    NumPy's floating-point warnings are off: statuses report what they would. Threads run in no
-    fixed order, so their work is never shared with other processes.
+    Threads run in no fixed order, so their work is never shared with other processes.
     """
-    devices = current().unshared
+    devices, tasks = current().unshared, iter(tasks)
+    start = list(itertools.islice(tasks, 2))
+    if len(start) < 2 or devices.observer:
+        yield from (_run(devices, work, task) for task in itertools.chain(start, tasks))
+        return
+    pending: deque[tuple[Future[Result], Task]] = deque()
 
-    def run(task: Task) -> Result:
-        with jax.enable_x64(True), using(devices), np.errstate(all="ignore"):
-            return work(task)
+    def oldest() -> Result:
+        # Whoever waits takes on what no thread has begun, so workers can safely start more work.
+        future, task = pending.popleft()
+        return _run(devices, work, task) if future.cancel() else future.result()
 
-    threads = 1 if devices.observer else min(core_count(), most, _MOST_THREADS)
-    with ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future[Result]] = deque()
-        for task in tasks:
-            pending.append(pool.submit(run, task))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
+    try:
+        for task in itertools.chain(start, tasks):
+            pending.append((_pool().submit(_run, devices, work, task), task))
+            if len(pending) >= (at_once or 2 * _thread_count() + 1):
+                yield oldest()
         while pending:
-            yield pending.popleft().result()
+            yield oldest()
+    finally:
+        wait([future for future, _ in pending if not future.cancel()])
 
 
 def side_by_side(work: Callable[[Task], Result], tasks: Iterable[Task]) -> list[Result]:
@@ -63,13 +68,30 @@ def side_by_side(work: Callable[[Task], Result], tasks: Iterable[Task]) -> list[
 
 
 def for_each(
-    work: Callable[[Task], object], tasks: Iterable[Task], most: int = _MOST_THREADS
+    work: Callable[[Task], object], tasks: Iterable[Task], at_once: int | None = None
 ) -> None:
     """Run `work` on every task for its effect."""
-    deque(in_threads(work, tasks, most), maxlen=0)
+    deque(in_threads(work, tasks, at_once), maxlen=0)
 
 
 def in_float64(work: Callable[[], Result]) -> Result:
     """Run one piece of work as `in_threads` would."""
-    (result,) = in_threads(lambda _: work(), [None])
-    return result
+    return _run(current().unshared, lambda _: work(), None)
+
+
+def _run(devices: Devices, work: Callable[[Task], Result], task: Task) -> Result:
+    """In float64 and on concrete arrays, whatever the caller is in the middle of tracing.
+
+    NumPy's floating-point warnings are off: statuses report what they would.
+    """
+    with jax.core.eval_context(), jax.enable_x64(True), using(devices), np.errstate(all="ignore"):
+        return work(task)
+
+
+def _thread_count() -> int:
+    return min(core_count(), _MOST_THREADS)
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_thread_count(), "jaxpost")

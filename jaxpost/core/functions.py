@@ -5,10 +5,10 @@ import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxpost.core.messages import unknown
+from jaxpost.core.mistakes import in_users_terms
 
 _DEEPEST_HELPER = 3
 
@@ -20,15 +20,8 @@ def call_by_name(function: Callable[..., Any], values: Mapping[str, Any], *first
         values = {a.name: values[a.name] for a in arguments if a.name in values}
     try:
         return function(*first, **values)
-    except (
-        jax.errors.ConcretizationTypeError,
-        jax.errors.TracerArrayConversionError,
-        jax.errors.TracerIntegerConversionError,
-    ) as error:
-        raise TypeError(
-            f"JAX cannot trace {getattr(function, '__name__', 'the function')}. Write it with "
-            "jax.numpy in place of numpy, scipy or math, and with jnp.where in place of `if`."
-        ) from error
+    except Exception as error:
+        raise in_users_terms(error, function) from None
 
 
 def check_arguments(function: Callable[..., Any], known: Iterable[str], skip: int = 0) -> None:

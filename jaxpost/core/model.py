@@ -104,10 +104,10 @@ class Model(ABC):
         """The model of a new outcome, as it is before any censoring or aggregation."""
         return self.uncensored()
 
-    def cross_entropy(self, truth: Values, values: Values) -> Array | None:
-        """-E[log-density at `values`] under `truth`, where a closed form spares an integral.
+    def divergence(self, truth: Values, values: Values) -> Array | None:
+        """Any closed form whose Hessian in `values`, at the truth, is the Fisher information.
 
-        Terms free of `values` may be left out. Its Hessian at the truth is the Fisher information.
+        The Kullback-Leibler divergence is one, and so is its second-order term.
         """
         return None
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-_PACKAGE = str(Path(__file__).parents[1]) + os.sep
+PACKAGE = str(Path(__file__).parents[1]) + os.sep
 
 
 class Status(StrEnum):
@@ -292,6 +292,6 @@ def warn_of(causes: np.ndarray, things: str, where_to_look: str) -> None:
 def warn(message: str) -> None:
     """A `JaxpostWarning` that points at the caller's line."""
     frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_code.co_filename.startswith((_PACKAGE, functools.__file__)):
+    while frame is not None and frame.f_code.co_filename.startswith((PACKAGE, functools.__file__)):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, JaxpostWarning, stacklevel=level)

@@ -51,6 +51,9 @@ class AggregatedNormal(Normal):
         squares = (n - 1) * values[SPREAD] ** 2 + n * (y - values["mu"]) ** 2
         return -n * (jnp.log(sigma) + LOG_TWO_PI / 2) - squares / (2 * sigma**2)
 
+    def divergence(self, truth: Values, values: Values) -> None:
+        return None
+
     def theorem(self, name: str, free: Free, facts: Facts) -> None:
         return None
 

@@ -126,3 +126,8 @@ class Conjugate(Family):
 def constant(value: Any) -> Any:
     """A limiting hyperparameter, as a leaf of a law."""
     return np.asarray(value, np.float64)
+
+
+def relative_change(truth: Values, values: Values, name: str) -> Array:
+    """For a `divergence`."""
+    return (values[name] - truth[name]) / truth[name]

@@ -17,7 +17,7 @@ from jaxpost.data.datasets import Rows
 from jaxpost.data.statistics import Totals
 from jaxpost.distributions.base import Law
 from jaxpost.distributions.beta import Beta
-from jaxpost.families.base import Conjugate, Free, constant
+from jaxpost.families.base import Conjugate, Free, constant, relative_change
 from jaxpost.priors.conjugate import ConjugatePrior
 from jaxpost_kernels import count_samplers
 from jaxpost_kernels.gamma_sampler import log_gamma
@@ -66,6 +66,10 @@ class _FixedTrials(_Trials):
     def log_density(self, y: Array, values: Values) -> Array:
         return log_binomial(*self.tally(y, values), values["p"])
 
+    def divergence(self, truth: Values, values: Values) -> Array:
+        p = truth["p"]
+        return truth.get("trials", 1) * (values["p"] - p) ** 2 / (2 * p * (1 - p))
+
 
 class _FixedSuccesses(_Trials):
     jeffreys = (0.0, 0.5)
@@ -79,6 +83,10 @@ class _FixedSuccesses(_Trials):
     def log_density(self, y: Array, values: Values) -> Array:
         successes, failures = self.tally(y, values)
         return log_binomial(successes, failures, values["p"]) - jnp.log1p(failures / successes)
+
+    def divergence(self, truth: Values, values: Values) -> Array:
+        p = truth["p"]
+        return truth.get("successes", 1) * relative_change(truth, values, "p") ** 2 / (2 * (1 - p))
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,14 +11,19 @@ from jax import Array
 from jaxpost.core import domains
 from jaxpost.core.domains import Domain
 from jaxpost.core.model import Values
-from jaxpost.families.base import Facts, Free, Theorem
+from jaxpost.families.base import Facts, Free, Theorem, relative_change
 from jaxpost.families.location_scale import SCALE_POWERS, LocationScale, scale_theorem
 from jaxpost_kernels.streams import Source
+
+_ON_SCALE = (1 - np.euler_gamma) ** 2 + np.pi**2 / 6
 
 
 @dataclass(frozen=True)
 class Gumbel(LocationScale):
     """Maxima, with P(Y <= y) = exp(-exp(-(y - `loc`) / `scale`))."""
+
+    def standard_information(self, values: Values) -> tuple[Any, Any, Any]:
+        return 1, np.euler_gamma - 1, _ON_SCALE
 
     def standard_log_density(self, z: Array, values: Values) -> Array:
         return -z - jnp.exp(-z)
@@ -40,6 +46,9 @@ class Weibull(LocationScale):
     def support(self, values: Values) -> Domain:
         return domains.positive
 
+    def standard_information(self, values: Values) -> tuple[Any, Any, Any]:
+        return 1, 1 - np.euler_gamma, _ON_SCALE
+
     def standard_log_density(self, z: Array, values: Values) -> Array:
         return z - jnp.exp(z)
 
@@ -52,6 +61,10 @@ class Weibull(LocationScale):
     def standardised(self, y: Array, values: Values) -> tuple[Array, Array]:
         shape, log_y = values["shape"], jnp.log(y)
         return shape * (log_y - jnp.log(values["scale"])), jnp.log(shape) - log_y
+
+    def standard_changes(self, truth: Values, values: Values) -> tuple[Array, Array]:
+        of_shape, of_scale = (relative_change(truth, values, name) for name in self.parameters)
+        return truth["shape"] * of_scale, -of_shape
 
     def standardised_at(self, y: Array, free: Array) -> tuple[Array, Array]:
         return jnp.exp(free[:1]) * (jnp.log(y) - free[1:]), -free[1]

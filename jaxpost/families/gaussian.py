@@ -86,13 +86,18 @@ class Gaussian(Conjugate):
         z = (y - self.expected(values)) / self._sigma(values)
         return log_ndtr(z), log_ndtr(-z)
 
+    def divergence(self, truth: Values, values: Values) -> Array | None:
+        sigma, shift = self._sigma(truth), self.expected(values) - self.expected(truth)
+        return (shift / sigma) ** 2 / 2 + ((self._sigma(values) - sigma) / sigma) ** 2
+
     def log_prior(self, name: str, free: Free, values: Values) -> Array:
         if self.scale not in free:
             return jnp.zeros(())
-        joint = name == "jeffreys" and self.location in free
-        return (self._power * joint * math.prod(self.location_domain.shape) - 1) * jnp.log(
-            values[self.scale]
+        # Jeffreys' rule has a further factor 1/sigma for each free coefficient.
+        count = (name == "jeffreys" and self.location in free) * math.prod(
+            self.location_domain.shape
         )
+        return -jnp.log(values[self.scale]) - count * jnp.log(self._sigma(values))
 
     def simulate(self, source: Source, values: Values) -> Array:
         return self.expected(values) + self._sigma(values) * source.normal()

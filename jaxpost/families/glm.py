@@ -37,6 +37,10 @@ class Glm(Regression):
     def parameters(self) -> Mapping[str, Domain]:
         return {"beta": self.coefficients}
 
+    def divergence(self, truth: Values, values: Values) -> Array:
+        eta = self.predictor(truth)
+        return self.working(0.0, eta, truth)[1] * (self.predictor(values) - eta) ** 2 / 2
+
     def has_design_prior(self, *, censored: bool) -> bool:
         return not censored
 

@@ -15,7 +15,7 @@ from jaxpost.core import domains
 from jaxpost.core.domains import Domain
 from jaxpost.core.model import Values
 from jaxpost.core.status import Cause
-from jaxpost.families.base import Facts, Family, Free, Theorem
+from jaxpost.families.base import Facts, Family, Free, Theorem, relative_change
 from jaxpost_kernels.streams import Source
 
 SCALE_POWERS = {"flat": 0, "independence": 1, "reference": 1, "jeffreys": 2}
@@ -29,6 +29,10 @@ class LocationScale(Family):
 
     tail_degrees: ClassVar[float] = np.inf
     """The power at which the tail areas of z fall."""
+
+    @abstractmethod
+    def standard_information(self, values: Values) -> tuple[Any, Any, Any]:
+        """At scale 1: on the location, between it and the scale, and on the scale."""
 
     @abstractmethod
     def standard_log_density(self, z: Array, values: Values) -> Array:
@@ -56,6 +60,16 @@ class LocationScale(Family):
     def standardised_at(self, y: Array, free: Array) -> tuple[Array, Array]:
         """z at unbounded coordinates, and the log of Jeffreys' prior without censoring there."""
         return (y - free[:1]) * jnp.exp(-free[1:]), -2 * free[1]
+
+    def standard_changes(self, truth: Values, values: Values) -> tuple[Array, Array]:
+        """Of the location and of the scale, in units of the scale."""
+        shift = (values["loc"] - truth["loc"]) / truth["scale"]
+        return shift, relative_change(truth, values, "scale")
+
+    def divergence(self, truth: Values, values: Values) -> Array:
+        shift, stretch = self.standard_changes(truth, values)
+        of_shift, between, of_stretch = self.standard_information(truth)
+        return (of_shift * shift**2 + of_stretch * stretch**2) / 2 + between * shift * stretch
 
     def log_density(self, y: Array, values: Values) -> Array:
         z, log_slope = self.standardised(y, values)

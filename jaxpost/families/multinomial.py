@@ -63,7 +63,7 @@ class Multinomial(Conjugate):
         total = y.sum()
         return log_poisson(y, total * values["p"]).sum() - log_poisson(total, total)
 
-    def cross_entropy(self, truth: Values, values: Values) -> Array:
+    def divergence(self, truth: Values, values: Values) -> Array:
         return -truth.get("trials", 1) * jnp.sum(truth["p"] * jnp.log(values["p"]))
 
     def statistics(self, rows: Rows) -> Totals:

@@ -65,7 +65,7 @@ class MultivariateNormal(Conjugate):
     def log_density(self, y: Array, values: Values) -> Array:
         return log_multi_normal(y, values["mu"], values["cov"])
 
-    def cross_entropy(self, truth: Values, values: Values) -> Array:
+    def divergence(self, truth: Values, values: Values) -> Array:
         spread = jnp.trace(jnp.linalg.solve(values["cov"], truth["cov"]))
         return spread / 2 - self.log_density(truth["mu"], values)
 

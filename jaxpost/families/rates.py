@@ -18,7 +18,7 @@ from jaxpost.data.datasets import Rows
 from jaxpost.data.statistics import Totals
 from jaxpost.distributions.base import Law
 from jaxpost.distributions.gamma import PowerGamma
-from jaxpost.families.base import Conjugate, Free, constant
+from jaxpost.families.base import Conjugate, Free, constant, relative_change
 from jaxpost.priors.conjugate import ConjugatePrior
 from jaxpost_kernels import count_samplers
 from jaxpost_kernels.special import log_poisson
@@ -59,6 +59,9 @@ class Poisson(_Events):
     def log_density(self, y: Array, values: Values) -> Array:
         return log_poisson(y, values["rate"] * values["exposure"])
 
+    def divergence(self, truth: Values, values: Values) -> Array:
+        return truth["exposure"] * (values["rate"] - truth["rate"]) ** 2 / (2 * truth["rate"])
+
     def statistics(self, rows: Rows) -> Totals:
         return Totals.of(rows.grouping, rows.y, rows.known["exposure"])
 
@@ -95,6 +98,9 @@ class Exponential(_Events):
     def log_density(self, y: Array, values: Values) -> Array:
         rate = values[self.parameter] ** self._power
         return jnp.log(rate) - rate * y
+
+    def divergence(self, truth: Values, values: Values) -> Array:
+        return relative_change(truth, values, self.parameter) ** 2 / 2
 
     def log_tails(self, y: Array, values: Values) -> tuple[Array, Array]:
         hazard = values[self.parameter] ** self._power * y

@@ -11,7 +11,7 @@ from jaxpost.core import domains
 from jaxpost.core.domains import Domain
 from jaxpost.core.model import Values
 from jaxpost.core.status import Cause
-from jaxpost.families.base import Facts, Family, Free, Theorem
+from jaxpost.families.base import Facts, Family, Free, Theorem, relative_change
 from jaxpost_kernels import count_samplers, log_f
 from jaxpost_kernels.gamma_sampler import log_gamma_each
 from jaxpost_kernels.special import log1pmx, log_gamma_ratio, trigamma_excess
@@ -41,6 +41,13 @@ class Gamma(Family):
     def log_tails(self, y: Array, values: Values) -> tuple[Array, Array]:
         law = log_f.LogF.of(values["shape"], jnp.asarray(log_f.INFINITE_SHAPE))
         return log_f.log_tails(law, jnp.log(y) + jnp.log(values["rate"] / values["shape"]))
+
+    def divergence(self, truth: Values, values: Values) -> Array:
+        of_shape, of_rate = (relative_change(truth, values, name) for name in ("shape", "rate"))
+        shape = truth["shape"]
+        return (
+            trigamma_excess(shape) * (shape * of_shape) ** 2 + shape * (of_shape - of_rate) ** 2
+        ) / 2
 
     def simulate(self, source: Source, values: Values) -> Array:
         return jnp.exp(log_gamma_each(source, values["shape"])) * values["shape"] / values["rate"]
@@ -79,6 +86,13 @@ class Beta(Family):
     def log_tails(self, y: Array, values: Values) -> tuple[Array, Array]:
         a, b = values["a"], values["b"]
         return log_f.log_tails(log_f.LogF.of(a, b), jnp.log(y * b / ((1 - y) * a)))
+
+    def divergence(self, truth: Values, values: Values) -> Array:
+        # The terms in 1/a, 1/b and 1/(a + b) of the trigammas, gathered so that they cannot cancel.
+        (a, b), (da, db) = ([truth[n] for n in "ab"], [values[n] - truth[n] for n in "ab"])
+        of_a, of_b, of_sum = trigamma_excess(jnp.stack([a, b, a + b]))
+        excess = of_a * da**2 + of_b * db**2 - of_sum * (da + db) ** 2
+        return (a * b / (a + b) * (da / a - db / b) ** 2 + excess) / 2
 
     def simulate(self, source: Source, values: Values) -> Array:
         first, second = (log_gamma_each(source, values[n]) + jnp.log(values[n]) for n in "ab")

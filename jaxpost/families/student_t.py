@@ -48,6 +48,17 @@ class StudentT(LocationScale):
     def configured(self, keywords: dict[str, Any]) -> Model:
         return dataclasses.replace(self, df_is_input=True) if "df" in keywords else self
 
+    def standard_information(self, values: Values) -> tuple[Any, Any, Any]:
+        return (values["df"] + 1) / (values["df"] + 3), 0, 2 * values["df"] / (values["df"] + 3)
+
+    def divergence(self, truth: Values, values: Values) -> Array:
+        """The entries for df are those of Lange, Little and Taylor (1989)."""
+        df, change = truth["df"], values["df"] - truth["df"]
+        between = -2 / ((df + 1) * (df + 3))
+        on_df = jnp.exp(_log_information(df)) / 4 + between**2 * (df + 3) / (2 * df)
+        stretch = self.standard_changes(truth, values)[1]
+        return super().divergence(truth, values) + change * (on_df * change / 2 + between * stretch)
+
     def standard_log_density(self, z: Array, values: Values) -> Array:
         df = values["df"]
         return log_gamma_ratio(df / 2, 0.5) - LOG_TWO_PI / 2 - (df + 1) / 2 * jnp.log1p(z * z / df)

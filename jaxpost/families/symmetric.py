@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -14,6 +15,9 @@ from jaxpost_kernels.streams import Source
 @dataclass(frozen=True)
 class Logistic(LocationScale):
     """Logistic outcomes, with `loc` and `scale`."""
+
+    def standard_information(self, values: Values) -> tuple[Any, Any, Any]:
+        return 1 / 3, 0, (math.pi**2 + 3) / 9
 
     def standard_log_density(self, z: Array, values: Values) -> Array:
         return z - 2 * jnp.logaddexp(z, 0.0)
@@ -29,6 +33,9 @@ class Logistic(LocationScale):
 @dataclass(frozen=True)
 class Laplace(LocationScale):
     """Double exponential outcomes, with `loc` and `scale`."""
+
+    def standard_information(self, values: Values) -> tuple[Any, Any, Any]:
+        return 1, 0, 1
 
     def standard_log_density(self, z: Array, values: Values) -> Array:
         return -jnp.abs(z) - math.log(2)
@@ -48,6 +55,9 @@ class Cauchy(LocationScale):
     """Cauchy outcomes, with `loc` and `scale`."""
 
     tail_degrees = 1.0
+
+    def standard_information(self, values: Values) -> tuple[Any, Any, Any]:
+        return 1 / 2, 0, 1 / 2
 
     def standard_log_density(self, z: Array, values: Values) -> Array:
         return -jnp.log(math.pi * (1 + z * z))

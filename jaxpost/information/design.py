@@ -19,7 +19,7 @@ from jaxpost.core.trees import Static, Tree, put, pytree, static, take
 from jaxpost.data.grouping import padded_length
 from jaxpost.data.reading import value_ndim
 from jaxpost.data.tables import numbers
-from jaxpost.information.expected import Tally, pooled, tally_row, underlying
+from jaxpost.information.expected import Tally, closed_tally, pooled, tally_row, underlying
 from jaxpost.information.integrate import Route, nodes_of, route_of
 from jaxpost.information.site import Site
 
@@ -44,9 +44,17 @@ class Design:
 
     @staticmethod
     def of(
-        model: Model, keywords: Values, inputs: Values | None, at: Values | None = None
+        model: Model,
+        keywords: Values,
+        inputs: Values | None,
+        at: Values | None = None,
+        *,
+        nodes: bool = True,
     ) -> "Design":
-        """Bind a call's keywords. Each is one value, or an array whose first axis is rows."""
+        """Bind a call's keywords. Each is one value, or an array whose first axis is rows.
+
+        Without `nodes`, nothing but the information is wanted, so any closed form will do.
+        """
         model, known = bind(model, keywords, inputs)
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(known)):
             raise TypeError(
@@ -62,15 +70,21 @@ class Design:
             raise ValueError(
                 f"{space.size} coordinates are more than the {MOST_COORDINATES} allowed."
             )
-        return Design._in_blocks(model, space, *_distinct(columns))
+        return Design._in_blocks(model, space, *_distinct(columns), nodes)
 
     @staticmethod
     def _in_blocks(
-        model: Model, space: Space, rows: dict[str, np.ndarray], weights: np.ndarray
+        model: Model,
+        space: Space,
+        rows: dict[str, np.ndarray],
+        weights: np.ndarray,
+        with_nodes: bool,
     ) -> "Design":
         """Cut checked rows into blocks; rows of no weight fill the last."""
         shapes = tuple((name, column.shape[1:]) for name, column in rows.items())
-        route, nodes = _traced_route(model, space, shapes) if space.size else (Route.SUM, 1)
+        route, nodes = (
+            _traced_route(model, space, shapes, with_nodes) if space.size else (Route.SUM, 1)
+        )
         per_row = (nodes + space.size) * (space.size + 1)
         length = min(int(padded_length(np.array(len(weights)))), max(1, _BLOCK_VALUES // per_row))
         index = np.arange(-(-len(weights) // length) * length).reshape(-1, length)
@@ -84,7 +98,9 @@ class Design:
 
     def tally(self, theta: Array, over: Sequence[str], *, thorough: bool) -> Tally:
         """The information about the parameters `over`, summed over the rows. Traceable."""
-        return self.fold(self.site(theta, over), lambda s: tally_row(s, thorough=thorough), pooled)
+        closed = self.route is Route.CLOSED_FORM
+        of_row: Any = closed_tally if closed else functools.partial(tally_row, thorough=thorough)
+        return self.fold(self.site(theta, over), of_row, pooled)
 
     def fold(
         self, site: Site, of_row: Callable[[Site], Tree], pool: Callable[[Tree, Array], Tree]
@@ -156,12 +172,15 @@ def _distinct(columns: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], np
 
 @functools.lru_cache(maxsize=256)
 def _traced_route(
-    model: Model, space: Space, shapes: tuple[tuple[str, tuple[int, ...]], ...]
+    model: Model, space: Space, shapes: tuple[tuple[str, tuple[int, ...]], ...], with_nodes: bool
 ) -> tuple[Route, int]:
     found = []
 
     def look(theta: Array, known: dict[str, Array]) -> None:
         values = {**known, **space.unpack(theta)}
+        if not with_nodes and model.divergence(values, values) is not None:
+            found.append((Route.CLOSED_FORM, 1))
+            return
         site, cells = underlying(Site.of(model, values, space.names))
         found.append((route_of(site), nodes_of(site) * (len(cells.kept) if cells else 1)))
 

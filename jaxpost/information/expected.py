@@ -11,7 +11,14 @@ from jax import Array, lax
 from jaxpost.core.model import Cells
 from jaxpost.core.status import Cause, first_cause
 from jaxpost.core.trees import Tree
-from jaxpost.information.integrate import Route, first_sums, over_windows, redone, route_of
+from jaxpost.information.integrate import (
+    Route,
+    closed_sums,
+    first_sums,
+    over_windows,
+    redone,
+    route_of,
+)
 from jaxpost.information.site import Site, Sums
 from jaxpost_kernels.linalg import pivots_and_inverse
 
@@ -87,6 +94,13 @@ def tally_row(site: Site, *, thorough: bool) -> Tally:
     unsettled &= site.space.contains(site.theta)
     sums = over_windows(lambda first, window: redone(unsettled, first, site, window), windows, sums)
     return _combine(site, sums, cells)
+
+
+def closed_tally(site: Site) -> Tally:
+    """One observation's information, for a model with a `divergence`."""
+    matrix, zero = closed_sums(site).moments[1:, 1:], jnp.zeros(())
+    nothing, square = jnp.zeros(len(matrix)), jnp.diagonal(matrix)
+    return Tally(matrix, 1e-14 * square, nothing, square, zero + 1, zero, zero, first_cause())
 
 
 def log_det(matrix: Array, mask: Array | np.ndarray) -> tuple[Array, Array]:

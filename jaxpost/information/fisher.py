@@ -50,7 +50,11 @@ def fisher(
     >>> jp.fisher(jp.Binomial(), {"p": 0.5}, trials=10).matrix.round(6)
     array([[40.]])
     """
-    design = Design.of(model, known, inputs, at)
+    with using(device):
+        return _information(Design.of(model, known, inputs, at, nodes=False), at)
+
+
+def _information(design: Design, at: Values) -> Information:
     if not design.space.size:
         raise ValueError("Fisher information needs a continuous parameter that is not fixed.")
     points = design.space.pack(at, np).astype(np.float64)
@@ -58,8 +62,7 @@ def fisher(
     if not math.prod(batch):
         raise ValueError("There are no parameter points.")
     flat = points.reshape(-1, points.shape[-1])
-    with using(device):
-        matrix, error, causes = in_two_passes(_at_point, design, flat, design.cost)
+    matrix, error, causes = in_two_passes(_at_point, design, flat, design.cost)
     warn_of(causes, "points", "See .status and .cause.")
     causes = causes.reshape(batch)
     return Information(

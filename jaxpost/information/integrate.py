@@ -34,10 +34,10 @@ class Route(Enum):
 def route_of(site: Site) -> Route:
     """The route for a site's model. It depends on shapes alone."""
     support = site.support
-    if site.model.cross_entropy(site.values, site.values) is not None:
-        return Route.CLOSED_FORM
-    if not support.shape:
+    if not support.shape:  # censoring, and the search for symmetries, need nodes all the same
         return Route.QUADRATURE if fixed.listed(support) is None else Route.SUM
+    if site.model.divergence(site.values, site.values) is not None:
+        return Route.CLOSED_FORM
     few = fixed.has_grid(support)
     # A sampler is the user's word on where the mass is. Only a small grid is trusted over it.
     if site.model.sampler is not None and not (few and support.basis.shape[1] == 1):
@@ -74,12 +74,17 @@ def first_sums(site: Site, window: Array | None) -> Sums:
         return sampled_sums(site)
     if (outcomes := fixed.listed(site.support)) is not None and route is Route.SUM:
         return fixed.listed_sums(site, outcomes, window)
+    return closed_sums(site)
 
-    def entropy(step: Array) -> Any:
+
+def closed_sums(site: Site) -> Sums:
+    """For a model with a `divergence`."""
+
+    def divergence(step: Array) -> Any:
         moved = site.at(site.theta + site.space.basis @ step)
-        return site.model.cross_entropy(site.values, moved.values)
+        return site.model.divergence(site.values, moved.values)
 
-    matrix = jax.jacfwd(jax.jacfwd(entropy))(jnp.zeros(site.space.size))
+    matrix = jax.jacfwd(jax.jacfwd(divergence))(jnp.zeros(site.space.size))
     moments = jnp.pad(matrix, (1, 0)).at[0, 0].set(1.0)
     return Sums.smooth(jnp.asarray(0.0), moments, jnp.asarray(0.0))
 

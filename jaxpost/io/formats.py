@@ -97,8 +97,8 @@ class TextCells(Cells):
             filled = bool("".join(cells).strip())
             if filled and (len(cells) != self._width or "".join(cells[named:]).strip()):
                 raise ValueError(
-                    f"Row {number} has {len(cells)} fields, but the header in row "
-                    f"{self.header.row} has {named}: {self.header.delimiter.join(cells)[:80]!r}. "
+                    f"Row {number} has {len(cells)} field{'s' * (len(cells) > 1)}, but the header "
+                    f"has {named}: {self.header.delimiter.join(cells)[:80]!r}. "
                     "Quote any value that holds the delimiter, and delete notes below the table."
                 )
             count += filled
@@ -160,8 +160,9 @@ class SheetCells(Cells):
             with CalamineWorkbook.from_path(path) as book:
                 if sheet is not None and sheet not in book.sheet_names:
                     raise unknown("sheet", sheet, book.sheet_names)
+                merges = path.suffix.lower() != ".ods"  # calamine cannot tell there
                 sheets = {
-                    name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                    name: _rows_of(book, name, merges=merges)
                     for name in (book.sheet_names if sheet is None else [sheet])
                 }
         except CalamineError as error:
@@ -203,6 +204,16 @@ class ParquetCells(Cells):
         names = {position: self.header.names[position] for position in positions}
         for batch in self._file.iter_batches(_BATCH_ROWS, columns=list(names.values())):
             yield {position: batch.column(name) for position, name in names.items()}
+
+
+def _rows_of(book: Any, name: str, *, merges: bool) -> list[list[Any]]:
+    """A cell that is merged over several rows, as a group's label often is, holds for each."""
+    sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
+    rows = sheet.to_python(skip_empty_area=False)
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges if merges else ():
+        for row in rows[top + 1 : bottom + 1] if rows and column < len(rows[0]) else ():
+            row[column] = rows[top][column]
+    return rows
 
 
 def _has_text(column: pa.Array) -> bool:

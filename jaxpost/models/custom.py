@@ -14,6 +14,7 @@ from jaxpost.batch.workers import in_float64
 from jaxpost.core.domains import Domain
 from jaxpost.core.functions import call_by_name, check_arguments
 from jaxpost.core.messages import unknown
+from jaxpost.core.mistakes import UserFunctionError
 from jaxpost.core.model import OUTCOME, Input, Model, Values
 from jaxpost.core.status import Cause
 from jaxpost.models.foreign import support_of
@@ -106,11 +107,16 @@ class CustomModel(Model):
         return found
 
     def log_density(self, y: Array, values: Values) -> Array:
-        result = jnp.asarray(self._log_density(y, values), float)
+        found = self._log_density(y, values)
+        if not isinstance(found, Array | np.ndarray | np.number | int | float):
+            what = "None; is `return` missing?" if found is None else f"a {type(found).__name__}."
+            raise UserFunctionError(f"{self.name} must return a number, but returns {what}")
+        result = jnp.asarray(found, float)
         if result.shape:
-            raise ValueError(
+            raise UserFunctionError(
                 f"{self.name} must return one number for one observation, but returns shape "
-                f"{result.shape}. Sum over the elements of a vector outcome."
+                f"{result.shape}. Sum over the elements of a vector outcome, and pass a column "
+                "of data as an input."
             )
         return result
 

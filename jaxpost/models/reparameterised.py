@@ -87,8 +87,8 @@ class Reparameterised(Wrapper):
     def log_tails(self, y: Array, values: Values) -> tuple[Array, Array] | None:
         return self.base.log_tails(y, self.change(values))
 
-    def cross_entropy(self, truth: Values, values: Values) -> Array | None:
-        return self.base.cross_entropy(self.change(truth), self.change(values))
+    def divergence(self, truth: Values, values: Values) -> Array | None:
+        return self.base.divergence(self.change(truth), self.change(values))
 
 
 class Invariance(NamedTuple):

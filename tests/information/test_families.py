@@ -1,5 +1,7 @@
 """Families beyond the reference file, against closed forms and mpmath."""
 
+import dataclasses
+
 import jax.numpy as jnp
 import mpmath as mp
 import numpy as np
@@ -9,6 +11,7 @@ from scipy import special as sp
 from scipy import stats as st
 
 import jaxpost as jp
+from jaxpost.models.wrapper import Wrapper
 from tests.support.checks import matrix_error
 
 
@@ -179,3 +182,46 @@ def test_information_matches_the_closed_form(model, points, exact):
     assert (found.status == jp.Status.OK).all()
     for matrix, *point in zip(found.matrix, *columns, strict=True):
         assert matrix_error(matrix, exact(*point)) < 1e-6
+
+
+POSITIVE = np.array([0.3, 2.5, 40.0])
+X = dict(x=[[0.5], [-1.0], [2.0]])
+LOCATED = dict(loc=-3.0, scale=POSITIVE)
+
+
+@pytest.mark.parametrize(
+    ("model", "point", "known"),
+    [
+        (jp.Binomial(), dict(p=[0.01, 0.6]), dict(trials=[3, 20])),
+        (jp.NegativeBinomial(), dict(p=[0.2, 0.9]), dict(successes=2.5)),
+        (jp.Poisson(), dict(rate=POSITIVE), dict(exposure=0.5)),
+        (jp.Exponential(parameter="mean"), dict(mean=POSITIVE), {}),
+        (jp.LogNormal(scale="variance"), dict(mu=1.0, variance=POSITIVE), {}),
+        (jp.LinearRegression(), dict(beta=[0.5, 1.0], sigma=2.0), X),
+        (jp.ProbitRegression(), dict(beta=[0.5, 1.0]), X | dict(trials=3)),
+        (jp.Gamma(), dict(shape=POSITIVE, rate=3.0), {}),
+        (jp.Beta(), dict(a=POSITIVE + 1, b=2.0), {}),
+        (jp.Weibull(), dict(shape=POSITIVE, scale=3.0), {}),
+        (jp.Gumbel(), LOCATED, {}),
+        (jp.Logistic(), LOCATED, {}),
+        (jp.Cauchy(), LOCATED, {}),
+        (jp.StudentT(), LOCATED | dict(df=[1.5, 7, 150]), {}),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+def test_a_closed_form_equals_the_integral(model, point, known):
+    closed, integral = (jp.fisher(each, point, **known) for each in (model, Opaque(model)))
+    assert (closed.method, integral.method != closed.method) == ("closed form", True)
+    pairs = (each.matrix.reshape(-1, *closed.matrix.shape[-2:]) for each in (closed, integral))
+    assert max(map(matrix_error, *pairs)) < 1e-6
+
+
+@dataclasses.dataclass(frozen=True)
+class Opaque(Wrapper):
+    """The density alone."""
+
+    def support(self, values):
+        return self.base.support(values)
+
+    def log_density(self, y, values):
+        return self.base.log_density(y, values)

@@ -1,5 +1,7 @@
 """The closed forms of the built-in models, against SciPy and the general route."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -81,6 +83,39 @@ def test_closed_prior_equals_the_general_route(model, name, x64):
     points = {each: 1 + np.exp(random.uniform(-2, 2.5, 6)) for each in free}
     closed = jax.jit(jax.vmap(lambda values: model.log_prior(name, free, values)))(points)
     assert np.ptp(closed - jp.prior(model, name).log_prob(points)) < 1e-5
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        jp.Normal(),
+        jp.Normal(scale="variance"),
+        jp.LinearRegression(size=2),
+        jp.Geometric(),
+        jp.Exponential(parameter="mean"),
+        jp.Gamma(),
+        jp.Beta(),
+        jp.Weibull(),
+        jp.Gumbel(),
+        jp.StudentT(),
+    ],
+    ids=lambda model: model.name,
+)
+def test_closed_jeffreys_prior_is_the_root_of_the_determinant(model, x64):
+    random, names = np.random.default_rng(0), list(model.parameters)
+    known = {"x": [[0.0], [1.0], [3.0]]} if "x" in model.inputs else {}
+    for free in (c for n in range(len(names)) for c in itertools.combinations(names, n + 1)):
+        points = {
+            n: random.uniform(0.1, 0.9, (4 if n in free else 1, *d.shape)) + 3 * (n == "df")
+            for n, d in model.parameters.items()
+        }
+        each = [{n: v[i % len(v)] for n, v in points.items()} for i in range(4)]
+        if model.log_prior("jeffreys", free, each[0]) is None:
+            continue
+        whole = jp.fisher(model, points, **known)
+        own = [i for i, name in enumerate(whole.coordinates) if name.partition("[")[0] in free]
+        wanted = np.linalg.slogdet(whole.matrix[:, own][:, :, own])[1] / 2
+        assert np.ptp([model.log_prior("jeffreys", free, at) for at in each] - wanted) < 1e-9
 
 
 @pytest.mark.parametrize(
