@@ -1,5 +1,6 @@
 """Each command as a whole process, beside importing JAX and pandas or beside a pandas script."""
 
+import compileall
 import io
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.random import Generator
 
+import jaxpost
 from bench.harness import MILLION, Contest, relative_gap, row
 from jaxpost.benchmark import workloads
 
@@ -35,6 +37,9 @@ def _python(*arguments: str) -> str:
 
 def _beside_imports(line: str, table: pd.DataFrame | None = None) -> Contest:
     """The goal is at most three times as long. The tests check the answers."""
+    compileall.compile_dir(
+        Path(jaxpost.__file__).parent, quiet=1
+    )  # as pip does, and the peers have
     if table is not None:
         table.to_csv(Path(_FOLDER.name, "rows.csv"), index=False)
     return Contest(

@@ -1,6 +1,6 @@
 """`python -m jaxpost` is the command."""
 
-from jaxpost.cli.main import main
+from jaxpost.cli.main import as_process
 
 if __name__ == "__main__":
-    main()
+    as_process()

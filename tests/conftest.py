@@ -15,6 +15,15 @@ settings.load_profile("quick")
 gc.set_threshold(100_000, 50, 1000)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _shared_compilations(tmp_path_factory):
+    """The workers, and the modules that each goes through, compile many of the same kernels."""
+    base = tmp_path_factory.getbasetemp()
+    folder = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
 @pytest.fixture(autouse=True, scope="module")
 def _bounded_memory():
     yield

@@ -59,12 +59,11 @@ def in_threads(
         wait([future for future, _ in pending if not future.cancel()])
 
 
-def side_by_side(work: Callable[[Task], Result], tasks: Iterable[Task]) -> list[Result]:
+def side_by_side(work: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
     """For tasks that each map chunks: at once, unless other processes share those chunks."""
     if current().processes == 1:
-        return list(in_threads(work, tasks))
-    with np.errstate(all="ignore"):
-        return list(map(work, tasks))
+        return in_threads(work, tasks, _thread_count() + 1)
+    return map(np.errstate(all="ignore")(work), tasks)
 
 
 def for_each(

@@ -1,9 +1,11 @@
 """The command's entry point, which turns a mistake into one line and an exit code."""
 
+import gc
 import sys
 
 import typer
 
+from jaxpost.batch.chunks import expect_one_call
 from jaxpost.cli import bench, exits
 from jaxpost.cli.fit import fit
 from jaxpost.cli.prior import prior
@@ -36,3 +38,16 @@ def main(arguments: list[str] | None = None) -> None:
     except (ValueError, TypeError, NotImplementedError, MemoryError, OSError) as error:
         typer.echo(f"jaxpost: {printable(' '.join(str(error).split()))}", err=True)
         sys.exit(exits.MISTAKE)
+
+
+def as_process() -> None:
+    """Run the command in a process that does nothing else."""
+    expect_one_call()
+    # Importing and tracing make millions of lasting objects, which the collector would go through
+    # again and again, and once more at the exit.
+    gc.freeze()
+    gc.set_threshold(100_000)
+    try:
+        main()
+    finally:
+        gc.freeze()

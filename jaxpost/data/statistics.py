@@ -23,6 +23,10 @@ class Totals(NamedTuple):
         """The sums over both sets of rows."""
         return Totals(tuple(a + b for a, b in zip(self.sums, other.sums, strict=True)))
 
+    def times(self, weight: float) -> "Totals":
+        """As if each row occurred so many times."""
+        return Totals(tuple(weight * each for each in self.sums))
+
 
 class Moments(NamedTuple):
     """The number of rows, their total weight, their mean and their centred sum of squares.
@@ -73,6 +77,11 @@ class Moments(NamedTuple):
         squares = self.squares + other.squares + self.weight * share * gap * gap
         return Moments(self.rows + other.rows, weight, origin, offset, squares)
 
+    def times(self, weight: float) -> "Moments":
+        """As if each row occurred so many times."""
+        rows, weights, squares = (weight * a for a in (self.rows, self.weight, self.squares))
+        return self._replace(rows=rows, weight=weights, squares=squares)
+
 
 class Triangle(NamedTuple):
     """The number of rows, and the triangle R of their QR decomposition.
@@ -117,6 +126,10 @@ class Triangle(NamedTuple):
         return Triangle(
             self.rows + other.rows, _root(np.concatenate([self.root, moved], 1)), origin
         )
+
+    def times(self, weight: float) -> "Triangle":
+        """As if each row occurred so many times."""
+        return self._replace(rows=weight * self.rows, root=weight**0.5 * self.root)
 
     def plain_root(self, more: Array | None = None) -> Array:
         """One dataset's triangle for the columns as given, with more such rows. Traceable."""

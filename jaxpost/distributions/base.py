@@ -110,6 +110,10 @@ class Law(ABC):
         """The log-density up to a constant, which an improper law has too."""
         raise NotImplementedError(f"An improper {type(self).__name__} has no log_prob.")
 
+    def raised(self, exponent: float) -> "Law | None":
+        """On the host: the law of a power of the density, if that is of the same kind."""
+        return None
+
     @abstractmethod
     def is_proper(self) -> Array:
         """Whether the law has total mass 1."""

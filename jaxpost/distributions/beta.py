@@ -58,6 +58,9 @@ class Beta(Marginal, Law):
     def is_proper(self) -> Array:
         return self._as_dirichlet().is_proper()
 
+    def raised(self, exponent: float) -> "Beta":
+        return Beta(1 + exponent * (self.a - 1), 1 + exponent * (self.b - 1))
+
     def _as_dirichlet(self) -> "Dirichlet":
         return Dirichlet(jnp.stack([self.a, self.b]))
 
@@ -102,3 +105,6 @@ class Dirichlet(Law):
 
     def is_proper(self) -> Array:
         return (self.concentration > 0).all()
+
+    def raised(self, exponent: float) -> "Dirichlet":
+        return Dirichlet(1 + exponent * (self.concentration - 1))

@@ -77,6 +77,10 @@ class PowerGamma(Marginal, Law):
     def is_proper(self) -> Array:
         return (self.shape > 0) & (self.rate > 0)
 
+    def raised(self, exponent: float) -> "PowerGamma":
+        shape = self.power + exponent * (self.shape - self.power)
+        return PowerGamma(shape, exponent * self.rate, self.power)
+
     def after(self, shape: Array | float, rate: Array | float) -> "PowerGamma":
         """The law times a likelihood λ^shape exp(-rate λ), where the variable is λ^power."""
         return PowerGamma(self.shape + shape, self.rate + rate, self.power)

@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -124,6 +125,9 @@ class Normal(Location):
     def log_kernel(self, *values: Array) -> Array:
         return -self.precision * (values[0] - self.mean) ** 2 / 2
 
+    def raised(self, exponent: float) -> "Normal":
+        return Normal(self.mean, exponent * self.precision)
+
 
 @pytree
 class MultiNormal(Location):
@@ -142,6 +146,9 @@ class MultiNormal(Location):
     def whiten(self, value: Array) -> tuple[Array, Array]:
         return product(self.root, value - self.mean), log_abs_det(self.root)
 
+    def raised(self, exponent: float) -> "MultiNormal":
+        return MultiNormal(self.mean, exponent**0.5 * self.root)
+
 
 @pytree
 class Flat:
@@ -152,6 +159,10 @@ class Flat:
     def is_proper(self) -> Array:
         """Never."""
         return jnp.asarray(False)
+
+    def raised(self, _exponent: float) -> "Flat":
+        """Flat still."""
+        return self
 
 
 @pytree
@@ -186,6 +197,14 @@ class NormalInverseGamma(Law):
 
     def is_proper(self) -> Array:
         return self.location.is_proper() & self.spread.is_proper()
+
+    def raised(self, exponent: float) -> "NormalInverseGamma":
+        location: Any = self.location
+        vector = location.mean.shape[-1] if isinstance(location, MultiNormal) else 1
+        # The normal's own factor, 1/sigma for each element, is raised with the rest.
+        half = (math.prod(location.shape) if isinstance(location, Flat) else vector) / 2
+        spread = self.spread.after(half, 0).raised(exponent).after(-half, 0)
+        return NormalInverseGamma(location.raised(exponent), spread)
 
     def _sigma(self, spread: Array) -> Array:
         return jnp.where(self.spread.power == -1, jnp.sqrt(spread), spread)

@@ -5,9 +5,9 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
 from jax.scipy.special import ndtr
-from scipy.special import expit, logsumexp
 
 from jaxpost.batch.draws import Sampler, Samplers, Sources
 from jaxpost.core.trees import pytree
@@ -35,7 +35,7 @@ class BlendedSolution(Solution):
             raise ValueError(f"A Mixture needs the evidence of each component. {error}") from None
         with np.errstate(all="ignore"):
             logs = evidences + np.log(weights)
-            self._log_evidence = logsumexp(logs, axis=0)
+            self._log_evidence = scipy.special.logsumexp(logs, axis=0)
             self._shares = np.exp(logs - self._log_evidence)
 
     @np.errstate(invalid="ignore")
@@ -68,7 +68,10 @@ class BlendedSolution(Solution):
             best = np.zeros_like(ends[:, :1])
             for reach in 16 / 8.0 ** np.arange(_ZOOMS):
                 logits = best + reach * steps
-                left, right = (1 - level) * expit(logits), (1 - level) * expit(-logits)
+                left, right = (
+                    (1 - level) * scipy.special.expit(logits),
+                    (1 - level) * scipy.special.expit(-logits),
+                )
                 low, high = (
                     self._inverted(name, ends[:, :1], ends[:, 1:], *areas)
                     for areas in ((left, right + level), (left + level, right))

@@ -235,8 +235,7 @@ def _answer(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The statistic of each row of points, and its largest error in posterior sds."""
     whole = WeightedPoints(x, weights[None])
-    by_block = np.broadcast_to(weights, x.shape).reshape(len(x) * _BLOCKS, -1)
-    blocks = WeightedPoints(x.reshape(by_block.shape), by_block)
+    blocks = whole.in_blocks(_BLOCKS)
     values = question.statistic(whole, rows)
     repeats = question.statistic(blocks, rows.repeat(_BLOCKS)).reshape(len(x), _BLOCKS, -1)
     miss = _STANDARD_ERRORS * repeats.std(axis=1, ddof=1) / math.sqrt(_BLOCKS)

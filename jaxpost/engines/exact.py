@@ -141,11 +141,24 @@ def _apply(function: Callable[..., Tree], entries: Entries, *args: Any) -> Tree:
     if family is None:
         return map_elements(function, marginal, *args, cost=marginal.cost)
     # Solve once for each distinct shape.
-    codes, shapes = pd.factorize(family.shape.ravel(), use_na_sentinel=False)
+    alike = bool((family.shape == family.shape.flat[0]).all())
+    codes, shapes = (
+        (None, family.shape.flat[:1])
+        if alike
+        else pd.factorize(family.shape.ravel(), use_na_sentinel=False)
+    )
     found = map_elements(function, family.standard(shapes[:, None, None]), *args)
-    spread = (v[..., 0].take(codes.reshape(len(family.shape), -1), axis=0).mT for v in found)
-    pairs = zip(spread, _SHIFTS[function], strict=True)
-    return [v * family.scale + family.offset if shifts else v * family.scale for v, shifts in pairs]
+
+    def placed(standard: np.ndarray, shifts: bool) -> np.ndarray:
+        # The points come first in memory, so that NumPy's loops are long ones.
+        by_point = standard[..., 0].T
+        spread = by_point if alike else by_point.take(codes, axis=1)
+        values = spread * family.scale.ravel()
+        if shifts:
+            values += np.ravel(family.offset)
+        return values.reshape(len(values), len(family.scale), -1).swapaxes(0, 1)
+
+    return list(map(placed, found, _SHIFTS[function]))
 
 
 def _update(family: Static, prior: Law, statistics: Tree, data_cause: Array) -> tuple[Law, Array]:

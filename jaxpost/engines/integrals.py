@@ -5,8 +5,8 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
-from scipy.special import logsumexp
 
 from jaxpost.core.space import Space
 from jaxpost.core.status import Cause, Status, has_numbers, warn_of
@@ -152,7 +152,7 @@ class Integrals:
         lost = ~(heights.max(axis=1) > FLOOR)
         causes = np.where(piece.causes > 0, piece.causes, lost * Cause.NOTHING_FINITE)
         self.causes[positions], at, heights = causes, positions[causes == 0], heights[causes == 0]
-        self.log_mass[at], self.error[at] = logsumexp(heights, axis=1), 0.0
+        self.log_mass[at], self.error[at] = scipy.special.logsumexp(heights, axis=1), 0.0
         self.shares[at] = np.exp(heights - self.log_mass[at, None])
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
+import scipy
 
 from jaxpost.batch.chunks import map_datasets
 from jaxpost.core.status import Cause
@@ -83,7 +83,7 @@ def integrate(
     for rule, following in zip(rules, [*rules[1:], None], strict=True):
         estimate = estimated(targets, found, rule, tolerance)
         log_masses = np.where(found.alive, estimate.log_mass, -np.inf)
-        log_mass = logsumexp(log_masses, axis=1)
+        log_mass = scipy.special.logsumexp(log_masses, axis=1)
         shares = np.exp(log_masses - log_mass[:, None])
         error, undefined = (
             np.where(shares > 0, shares * e, 0).sum(axis=1)

@@ -12,7 +12,7 @@ from jax.scipy.special import log_ndtr, ndtr
 
 from jaxpost.core import domains
 from jaxpost.core.domains import Domain
-from jaxpost.core.model import Input, Values
+from jaxpost.core.model import OUTCOME, Input, Values
 from jaxpost.families.covariates import Regression
 from jaxpost_kernels import count_samplers
 from jaxpost_kernels.linalg import log_det_by_node
@@ -54,6 +54,10 @@ class Glm(Regression):
         place = np.zeros((self.size, self.size), int)
         place[upper, lower] = place[lower, upper] = np.arange(len(upper))
         return log_det_by_node(sums[place]) / 2
+
+    def first_intercept(self, rows: Values, weights: Array) -> Array | float:
+        """Where scoring starts."""
+        return 0.0
 
     def centre(self, x: Array, weights: Array) -> Array:
         """What to take off the covariates: with an intercept, no determinant depends on it."""
@@ -139,6 +143,10 @@ class PoissonRegression(Glm):
     def working(self, y: Any, eta: Array, known: Values) -> tuple[Array, Array, Array]:
         mean = known["exposure"] * jnp.exp(eta)
         return y - mean, mean, jnp.ones_like(mean)
+
+    def first_intercept(self, rows: Values, weights: Array) -> Array:
+        events, exposure = ((weights * rows[name]).sum() for name in (OUTCOME, "exposure"))
+        return jnp.where(exposure > 0, jnp.log((events + 0.5) / exposure), 0.0)
 
     def simulate(self, source: Source, values: Values) -> Array:
         mean = values["exposure"] * jnp.exp(self.predictor(values))

@@ -19,7 +19,7 @@ from jaxpost.core.trees import Static, Tree, put, pytree, static, take
 from jaxpost.data.grouping import padded_length
 from jaxpost.data.reading import value_ndim
 from jaxpost.data.tables import numbers
-from jaxpost.information.expected import Tally, closed_tally, pooled, tally_row, underlying
+from jaxpost.information.expected import Tally, pooled, tally_row, underlying
 from jaxpost.information.integrate import Route, nodes_of, route_of
 from jaxpost.information.site import Site
 
@@ -98,9 +98,7 @@ class Design:
 
     def tally(self, theta: Array, over: Sequence[str], *, thorough: bool) -> Tally:
         """The information about the parameters `over`, summed over the rows. Traceable."""
-        closed = self.route is Route.CLOSED_FORM
-        of_row: Any = closed_tally if closed else functools.partial(tally_row, thorough=thorough)
-        return self.fold(self.site(theta, over), of_row, pooled)
+        return self.fold(self.site(theta, over), lambda s: tally_row(s, thorough=thorough), pooled)
 
     def fold(
         self, site: Site, of_row: Callable[[Site], Tree], pool: Callable[[Tree, Array], Tree]

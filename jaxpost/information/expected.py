@@ -75,6 +75,8 @@ def underlying(site: Site) -> tuple[Site, Cells | None]:
 
 def tally_row(site: Site, *, thorough: bool) -> Tally:
     """One observation's information. Without `thorough`, what needs more work gets a cause."""
+    if site.model.divergence(site.values, site.values) is not None:
+        return _closed_tally(site)
     site, cells = underlying(site)
     windows = None
     if cells is not None:
@@ -96,11 +98,11 @@ def tally_row(site: Site, *, thorough: bool) -> Tally:
     return _combine(site, sums, cells)
 
 
-def closed_tally(site: Site) -> Tally:
-    """One observation's information, for a model with a `divergence`."""
+def _closed_tally(site: Site) -> Tally:
     matrix, zero = closed_sums(site).moments[1:, 1:], jnp.zeros(())
+    cause = first_cause((~site.space.contains(site.theta), Cause.INVALID_PARAMETER))
     nothing, square = jnp.zeros(len(matrix)), jnp.diagonal(matrix)
-    return Tally(matrix, 1e-14 * square, nothing, square, zero + 1, zero, zero, first_cause())
+    return Tally(matrix, 1e-14 * square, nothing, square, zero + 1, zero, zero, cause)
 
 
 def log_det(matrix: Array, mask: Array | np.ndarray) -> tuple[Array, Array]:

@@ -19,7 +19,7 @@ from jaxpost.information.site import Site
 from jaxpost_kernels.curves import Cumulative, roots_of
 from jaxpost_kernels.streams import Source
 
-_NODES, _SITES_AT_ONCE = 384, 16
+_NODES, _RUN, _SITES_AT_ONCE, _PROPOSALS = 384, 16, 16, 4
 _MASS_TOLERANCE = 0.01
 
 
@@ -45,15 +45,18 @@ def simulated(model: Model, source: Source, values: Values) -> Array:
         raise ValueError(f"To draw vector outcomes, {model.name} needs jp.model(..., sample=...).")
     if not varying:
         return _inverted(model, fixed, areas)
-    each = jax.tree.map(functools.partial(jnp.moveaxis, source=-1, destination=0), varying), areas
+    each = jax.tree.map(functools.partial(jnp.moveaxis, source=-1, destination=0), varying)
+    spare = source.uniform((_PROPOSALS, 4)).transpose(2, 0, 1)
     return lax.map(
-        lambda one: _inverted(model, fixed | one[0], one[1]), each, batch_size=_SITES_AT_ONCE
+        lambda one: _inverted(model, fixed | one[0], *one[1:]),
+        (each, areas, spare),
+        batch_size=_SITES_AT_ONCE,
     )
 
 
-def _inverted(model: Model, values: Values, areas: Array) -> Array:
-    space = model.parameters
-    site, cells = underlying(Site.of(model, values, space))
+def _inverted(model: Model, values: Values, areas: Array, spare: Array | None = None) -> Array:
+    """With `spare` uniforms, there is one draw to make, which does not repay a fine table."""
+    site, cells = underlying(Site.of(model, values, model.parameters))
     window = jnp.array([-jnp.inf, jnp.inf])
     if cells is not None:
         cuts = jnp.concatenate([window[:1], cells.cuts, window[1:]])
@@ -63,23 +66,50 @@ def _inverted(model: Model, values: Values, areas: Array) -> Array:
         logs = jnp.where(inside, site.log_densities(jnp.asarray(outcomes)), -jnp.inf)
         found = jnp.asarray(outcomes)[_chosen(logs, areas)[0]]
     else:
-        rule = Rule.of(site, window, _NODES)
-        logs = rule.chart.heights(site, rule.x) + rule.log_steps
+        rule = Rule.of(site, None if cells is None else window, _NODES)
+        logs = lax.optimization_barrier(rule.chart.heights(site, rule.x) + rule.log_steps)
         if rule.chart.discrete:
             # A node that stands for a stride of integers is spread evenly over them.
             (index, within), stride = _chosen(logs, areas), rule.x[1] - rule.x[0]
             x = jnp.clip(rule.x[index] + (within - 0.5) * stride, rule.chart.low, rule.chart.high)
-        else:
+        elif spare is None:
             x = rule.position(Cumulative.of(roots_of(logs)).quantile(areas))
+        else:
+            x = _by_metropolis(site, rule, logs, spare)
         found = rule.chart.outcomes(x)[0]
     log_mass = jax.nn.logsumexp(logs)
     whole = jnp.abs(log_mass) < _MASS_TOLERANCE if cells is None else log_mass > -jnp.inf
     return jnp.where(whole, found, jnp.nan)
 
 
+def _by_metropolis(site: Site, rule: Rule, logs: Array, uniforms: Array) -> Array:
+    """Proposals from the polygon through the nodes, each of which may replace the one before.
+
+    The polygon is off by about 1e-3, and every such step multiplies the error by as much again.
+    """
+    area, left, right, acceptance = uniforms.T
+    place = jnp.clip(_chosen(logs, area)[0] + left - right, 0, _NODES - 1)
+    cell = jnp.minimum(place.astype(int), _NODES - 2)
+    low, high = (jnp.exp(logs[cell + k] - logs.max()) for k in (0, 1))
+    x, slopes = jax.jvp(rule.position, (place / (_NODES - 1),), (jnp.ones_like(place),))
+    weights = rule.chart.heights(site, x) + jnp.log(slopes / (low + (place - cell) * (high - low)))
+    found, weight = x[0], weights[0]
+    for k in range(1, len(x)):
+        moves = weights[k] > weight + jnp.log(acceptance[k])
+        found, weight = jnp.where(moves, x[k], found), jnp.where(moves, weights[k], weight)
+    return found
+
+
 def _chosen(logs: Array, areas: Array) -> tuple[Array, Array]:
     """The node that each area falls in, and how far through its mass."""
-    masses = jax.nn.softmax(logs)
-    ends = lax.associative_scan(jnp.add, masses)
-    index = jnp.searchsorted(ends[:-1], areas * ends[-1])
-    return index, jnp.clip(1 - (ends[index] - areas * ends[-1]) / masses[index], 1e-9, 1 - 1e-9)
+    # First a run of nodes, then a node within it: a running sum over all of them is far slower.
+    masses = jnp.pad(jnp.exp(logs - logs.max()), (0, -len(logs) % _RUN)).reshape(-1, _RUN)
+    run, within = _among(jnp.matmul(masses, np.ones(_RUN), precision="highest"), areas)
+    index, within = jnp.vectorize(_among, signature="(n),()->(),()")(masses[run], within)
+    return jnp.minimum(run * _RUN + index, len(logs) - 1), within
+
+
+def _among(masses: Array, areas: Array) -> tuple[Array, Array]:
+    ends = jnp.matmul(masses, np.triu(np.ones((len(masses),) * 2)), precision="highest")
+    index = jnp.searchsorted(ends[:-1], areas * ends[-1], method="compare_all")
+    return index, jnp.clip(1 - (ends[index] - areas * ends[-1]) / masses[index], 1e-12, 1 - 1e-12)

@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import functools
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -14,11 +15,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jaxpost.core.trees import take
+
 if TYPE_CHECKING:
     from jaxpost.io.formats import Cells
     from jaxpost.io.values import NumberReader
 
 STANDARD_INPUT = "-"
+
+_TOTAL = re.compile(r"\s*((grand |overall )?total|sum|somm|gesamt|all\b)", re.IGNORECASE)
 
 Piece = dict[str, Any]
 """Columns by the names that were asked for."""
@@ -98,15 +103,24 @@ class File:
         with self._named_errors():
             cells = self._cells(wanted.names)
             positions = {name: cells.header.position(name) for name in wanted.names}
-            reader, done, empty = NumberReader(self.decimal, cells.header.delimiter), 0, True
+            reader, done = NumberReader(self.decimal, cells.header.delimiter), 0
+            sums, last = dict[str, Any](), None
             for run in _runs(cells.batches(list(positions.values())), rows):
                 columns, kept, count = _without_blank_rows(run, positions)
                 if len(kept):
-                    empty = False
-                    yield _converted(columns, wanted, reader, cells, done + kept)
+                    piece = _converted(columns, wanted, reader, cells, done + kept)
+                    numeric = {n: c for n, c in piece.items() if isinstance(c, np.ndarray)}
+                    sums = {n: sums.get(n, 0) + np.nansum(c, axis=0) for n, c in numeric.items()}
+                    last = done + kept[-1], _row_of(run, kept[-1]), take(numeric, -1)
+                    yield piece
                 done += count
-            if empty:
+            if last is None:
                 raise ValueError("It has a header but no rows.")
+            if _is_total(*last[1:], sums):
+                raise ValueError(
+                    f"Row {cells.row_number(int(last[0]))} holds the total of the rows above it, "
+                    "and would be counted with them. Delete it."
+                )
 
     def _cells(self, names: Sequence[str]) -> "Cells":
         from jaxpost.io import formats
@@ -183,6 +197,20 @@ def _without_blank_rows(
             blank &= np.concatenate([is_blank(batch[position]) for batch in run])
     kept = np.flatnonzero(~blank)
     return {n: c.take(kept) if blank.any() else c for n, c in columns.items()}, kept, len(first)
+
+
+def _row_of(run: list[dict[int, Any]], index: int) -> list[Any]:
+    for batch in run:
+        if index < (count := len(next(iter(batch.values())))):
+            break
+        index -= count
+    return [column[index].as_py() for column in batch.values()]
+
+
+def _is_total(cells: list[Any], numbers: dict[str, Any], sums: dict[str, Any]) -> bool:
+    """Whether the last row calls itself a total, and is one. The sums include it."""
+    named = any(isinstance(cell, str) and _TOTAL.match(cell) for cell in cells)
+    return named and any(np.allclose(2 * v, sums[n], 1e-3, 0) for n, v in numbers.items())
 
 
 def _converted(

@@ -19,7 +19,7 @@ class Header(NamedTuple):
     delimiter: str = ""
 
     def matches(self, name: str) -> list[int]:
-        """The columns of this name, or else those that differ from it by case or spaces alone."""
+        """The columns of this name, or else those that differ only by case, spaces or _."""
         exact = [i for i, own in enumerate(self.names) if own.strip() == name]
         return exact or [i for i, own in enumerate(self.names) if _folded(own) == _folded(name)]
 
@@ -48,4 +48,4 @@ def header_among(rows: Iterable[Header], wanted: Sequence[str]) -> Header:
 
 
 def _folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from numbers import Real
 from typing import Any
@@ -38,57 +39,67 @@ BLOCK_DATASETS = 2**20
 
 def solve(problem: Problem) -> tuple[Solution, tuple[int, ...]]:
     """The posteriors and their batch shape, which array hyperparameters may have widened."""
-    model = problem.model
     if problem.method not in METHODS:
         raise unknown("method", problem.method, METHODS)
     if not (isinstance(problem.tolerance, Real) and problem.tolerance >= LEAST_TOLERANCE):
         raise ValueError(
             f"tol is in posterior sds, from {LEAST_TOLERANCE:g} up, not {problem.tolerance!r}."
         )
-    may_be_exact = (
-        isinstance(model, Conjugate)
-        and problem.method in ("auto", "exact")
-        and problem.powers == (1, 1)
-    )
-    parts = problem.prior.components if isinstance(problem.prior, Mixture) else [problem.prior]
-    laws = [model.prior_law(part, problem.free) if may_be_exact else None for part in parts]  # type: ignore[attr-defined]
-    found = None if None in laws else laws
-    if found is None and problem.method == "exact":
-        advice = (
-            f"Use a prior's name, or {model.conjugate_to}" if may_be_exact else "Leave `method` out"
-        )  # type: ignore[attr-defined]
+    laws = _conjugate_laws(problem) if problem.method in ("auto", "exact") else None
+    if laws is None and problem.method == "exact":
+        model, advice = problem.model, "Leave `method` out"
+        if isinstance(model, Conjugate):
+            advice = f"Use a prior's name, or {model.conjugate_to}"
         raise ValueError(
             f"{named.describe(problem.prior)} is not a conjugate prior for "
             f"{', '.join(problem.free)} in {model.name}, so there is no exact posterior. {advice}."
         )
     shape = _batch_shape(problem)
-    if found is None:
-        return _numerical(problem, shape), shape
+    return _numerical(problem, shape) if laws is None else _exact(problem, laws, shape), shape
+
+
+def is_exact(problem: Problem) -> bool:
+    """Whether there is a closed form."""
+    return _conjugate_laws(problem) is not None
+
+
+def _conjugate_laws(problem: Problem) -> list[Any] | None:
+    """The prior, or each component of a mixture, as a law and its batch shape."""
+    model, prior, exponent = problem.model, problem.prior, problem.powers[1]
+    if not isinstance(model, Conjugate) or (
+        isinstance(prior, Mixture) and problem.powers != (1, 1)
+    ):
+        return None
+    parts = prior.components if isinstance(prior, Mixture) else [prior]
+    laws: list[Any] = [model.prior_law(part, problem.free) for part in parts]
+    if None not in laws and exponent != 1:
+        laws = [(raised := law.raised(exponent)) and (raised, shape) for law, shape in laws]
+    return None if None in laws else laws
+
+
+def _exact(problem: Problem, laws: list[Any], shape: tuple[int, ...]) -> Solution:
+    model, reduced, count = problem.model, problem.reduced, math.prod(shape)
     assert isinstance(model, Conjugate)
-    reduced = flattened(problem.reduced, problem.data_shape, shape, flat=True)
+    if problem.powers[0] != 1:
+        reduced = reduced._replace(statistics=reduced.statistics.times(problem.powers[0]))
+    reduced = flattened(reduced, problem.data_shape, shape, flat=True)
     log_likelihood = functools.partial(_log_likelihood, problem, shape=shape)
-    count = math.prod(shape)
 
-    def exact(law: Any, span: slice = slice(None)) -> Solution:
-        prior, own = take((flattened(*law, shape, flat=False), reduced), span)
-        return ExactSolution(
-            model, problem.free, prior, own, restricted(log_likelihood, span, count)
-        )
+    def under(law: Any, span: slice = slice(None)) -> Solution:
+        prior, own = take((flattened(law[0], law[1], shape, flat=False), reduced), span)
+        likelihood = restricted(log_likelihood, span, count)
+        return ExactSolution(model, problem.free, prior, own, likelihood)
 
-    if not isinstance(problem.prior, Mixture):
-        if count <= 2 * BLOCK_DATASETS:
-            return exact(found[0]), shape
-        spans = [
-            slice(at, min(at + BLOCK_DATASETS, count)) for at in range(0, count, BLOCK_DATASETS)
-        ]
-        solvers = [functools.partial(exact, found[0], span) for span in spans]
-        return StackedSolution(solvers, [span.stop - span.start for span in spans]), shape
-    weights = np.array(
-        flattened(problem.prior.weights, problem.prior.batch_shape, shape, flat=False)
-    )
-    return BlendedSolution(
-        list(map(exact, found)), weights, lambda: _numerical(problem, shape)
-    ), shape
+    if isinstance(mixture := problem.prior, Mixture):
+        weights = np.array(flattened(mixture.weights, mixture.batch_shape, shape, flat=False))
+        return BlendedSolution(list(map(under, laws)), weights, lambda: _numerical(problem, shape))
+    if count <= 2 * BLOCK_DATASETS:
+        return under(laws[0])
+    edges = [*range(0, count, BLOCK_DATASETS), count]
+    solvers = [
+        functools.partial(under, laws[0], slice(*ends)) for ends in itertools.pairwise(edges)
+    ]
+    return StackedSolution(solvers, np.diff(edges))
 
 
 def _batch_shape(problem: Problem) -> tuple[int, ...]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
+import scipy
 
 from jaxpost.core.status import JaxpostWarning
 from jaxpost.results import tables
@@ -58,10 +58,16 @@ class Arms(NamedTuple):
 
 
 def exceeds(
-    posterior: Posterior, name: str, arms: Arms, bound: float, *, relative: bool
+    posterior: Posterior,
+    name: str,
+    arms: Arms,
+    bound: float,
+    *,
+    relative: bool,
+    quantiles: Any = None,
 ) -> np.ndarray:
     """P(B - A > bound), or P(B / A - 1 > bound) for positive values."""
-    a, b = _quantiles(posterior, name, arms)
+    a, b = quantiles or _quantiles(posterior, name, arms)
     if relative and ((a < 0).any() or (b < 0).any() or bound <= -1):
         raise ValueError("A lift needs a positive quantity, and a bound above -1.")
     scale, shift = (1 + bound, 0.0) if relative else (1.0, bound)
@@ -88,7 +94,7 @@ def contrast(posterior: Posterior, name: str, arms: tuple[Any, Any] = (0, 1)) ->
     0.833333
     """
     pairs = Arms.of(posterior.axes, arms)
-    edges = np.sort(np.concatenate(_quantiles(posterior, name, pairs)), axis=0)
+    edges = np.sort(np.concatenate(quantiles := _quantiles(posterior, name, pairs)), axis=0)
     halves = np.diff(edges, axis=0) / 2
     losses = np.zeros((2, *edges.shape[1:]))
     for node, weight in zip(*_GAUSS, strict=True):  # E max(B - A, 0) = ∫ P(A <= x) P(B > x) dx
@@ -104,7 +110,7 @@ def contrast(posterior: Posterior, name: str, arms: tuple[Any, Any] = (0, 1)) ->
             [np.isfinite(b), np.isfinite(a)], losses, np.where(np.isnan(losses), np.nan, np.inf)
         )
         found = {
-            "probability": exceeds(posterior, name, pairs, 0, relative=False),
+            "probability": exceeds(posterior, name, pairs, 0, relative=False, quantiles=quantiles),
             "difference": b - a,
             "lift": b / a - 1,
             "loss_a": losses[0],
@@ -119,7 +125,7 @@ def _quantiles(posterior: Posterior, name: str, arms: Arms) -> tuple[np.ndarray,
     """Of each arm, at `_SCORES` along a first axis."""
     with warnings.catch_warnings():  # the far quantiles have no weight
         warnings.filterwarnings("ignore", "A tail area|For .* datasets this", JaxpostWarning)
-        found = posterior.element(posterior.quantile(ndtr(_SCORES)), name)
+        found = posterior.element(posterior.quantile(scipy.special.ndtr(_SCORES)), name)
     found = np.moveaxis(found, -1, 0)
     return found[..., arms.first], found[..., arms.second]
 

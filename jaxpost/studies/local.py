@@ -18,7 +18,7 @@ from jaxpost.priors.named import DEFAULT
 from jaxpost.results.calls import problem_of
 from jaxpost.results.posterior import Posterior
 from jaxpost.results.problem import DEFAULT_TOLERANCE, Problem
-from jaxpost.results.solving import solve
+from jaxpost.results.solving import is_exact, solve
 
 _SUMMARIES = ["mean", "sd", "median", "lower", "upper"]
 # A step must be large beside the error of the posteriors whose difference is taken.
@@ -65,10 +65,13 @@ def _derivatives(problem: Problem, level: float) -> pd.DataFrame:
         problem = dataclasses.replace(problem, tolerance=_GRID_TOLERANCE)
     changes = list(_of_hyperparameters(problem, _EXACT_STEP if centre.method == "exact" else step))
     for name, axis in (("prior power", np.array([0, 1])), ("likelihood power", np.array([1, 0]))):
-        down, up = (
-            dataclasses.replace(problem, powers=tuple(1 + side * step * axis)) for side in (-1, 1)
+        size = (
+            _EXACT_STEP if is_exact(dataclasses.replace(problem, powers=tuple(1 + axis))) else step
         )
-        changes.append((name, down, up, 2 * step))
+        down, up = (
+            dataclasses.replace(problem, powers=tuple(1 + side * size * axis)) for side in (-1, 1)
+        )
+        changes.append((name, down, up, 2 * size))
 
     found, unit = [], base.sd.where(np.isfinite(base.sd), (base.upper - base.lower) / 4)
     for name, down, up, distance in tracked(changes, "Differentiating"):

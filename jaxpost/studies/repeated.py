@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,9 +12,11 @@ import pandas as pd
 from jaxpost.batch.devices import using
 from jaxpost.batch.draws import checked_seed
 from jaxpost.batch.progress import tracked
+from jaxpost.batch.workers import side_by_side
 from jaxpost.core.model import Model, Values
 from jaxpost.core.space import element_names
 from jaxpost.core.status import has_numbers, warn
+from jaxpost.families.base import Conjugate
 from jaxpost.io.checkpoint import Checkpoint, Folder
 from jaxpost.priors.named import DEFAULT
 from jaxpost.results.calls import problem_of
@@ -25,10 +28,10 @@ from jaxpost.studies.prior_axis import PriorAxis
 from jaxpost.studies.replicates import Batch, Study
 
 DEFAULT_REPS = 10_000
-_NOTABLE_SHARE = 1e-9
+_NOTABLE_SHARE, _CELL_VALUES = 1e-9, 2**16
 
 Measure = Callable[[np.ndarray], dict[str, np.ndarray]]
-"""From true values to arrays (rows of the result, datasets), whose means the study reports."""
+"""From true values (cells, arms, elements) to arrays ([cells,] rows of the result, datasets)."""
 
 
 class _Settings(NamedTuple):
@@ -78,14 +81,13 @@ def coverage(
     names = [e for name, d in study.experiment.space.items for e in element_names(name, d.shape)]
 
     def measure(posterior: Posterior) -> tuple[Measure, np.ndarray]:
-        mean = _by_element(posterior.mean(), posterior.batch_shape)
+        mean = _by_element(posterior.mean())
         limits = posterior.quantile([(1 - level) / 2, 0.5, (1 + level) / 2])
-        lower, median, upper = (
-            _by_element(limits, (*posterior.batch_shape, 3)).transpose(2, 0, 1).copy()
-        )
+        ends = [{name: v[:, k] for name, v in limits.items()} for k in range(3)]
+        lower, median, upper = map(_by_element, ends)
 
         def at(truth: np.ndarray) -> dict[str, np.ndarray]:
-            true = truth.T
+            true = truth[:, 0, :, None]
             shares = {
                 "coverage": (lower <= true) & (true <= upper),
                 "below": true < lower,
@@ -142,9 +144,9 @@ def operating_characteristics(
         )
 
 
-def _by_element(values: Mapping[str, np.ndarray], leading: tuple[int, ...]) -> np.ndarray:
-    """(elements, *leading). With the datasets last, NumPy's loops are long ones."""
-    return np.concatenate([np.moveaxis(v.reshape(*leading, -1), -1, 0) for v in values.values()])
+def _by_element(values: Mapping[str, np.ndarray]) -> np.ndarray:
+    """(elements, datasets). With the datasets last, NumPy's loops are long ones."""
+    return np.array([row for v in values.values() for row in v.reshape(len(v), -1).T])
 
 
 def _run(
@@ -175,20 +177,31 @@ def _run(
             settings.tol,
         )
         totals: dict[str, np.ndarray] = {}
+        truths = study.truths[np.array(batch.cells) // len(study.sizes)]
         for k, prior in enumerate(axis.blocks(1, len(problem.data_shape) - 1)):
             own = dataclasses.replace(problem, prior=prior)
             at, causes = measure(Posterior(own, *solve(own)))
-            for i, cell in enumerate(batch.cells):
-                truth = study.truths[cell // len(study.sizes)]
-                for title, total in _totals(at, truth, causes, batch.weights(cell)).items():
-                    totals.setdefault(title, np.zeros((len(batch.cells), *shape[1:])))[i, k] = total
+            length = max(1, _CELL_VALUES // (len(causes) * len(names)))
+            for start in range(0, len(truths), length):
+                some = truths[start : start + length]
+                for title, total in _totals(at, some, causes, batch.weights(some)).items():
+                    whole = totals.setdefault(title, np.zeros((len(truths), *shape[1:])))
+                    whole[start : start + length, k] = total
         return np.array(batch.cells), batch.exact, totals
 
     shape = len(cells), len(axis.labels), len(names)
     sums: dict[str, np.ndarray] = {}
     exact = np.zeros(shape, bool)
-    for number, make in tracked(list(enumerate(study.batches(reps, seed))), "Fitting replicates"):
-        covered, is_exact, totals = kept.piece(number, functools.partial(piece, make))
+    batches = study.batches(reps, seed)
+
+    def kept_piece(number: int) -> Any:
+        return kept.piece(number, functools.partial(piece, batches[number]))
+
+    # A closed form is mostly the host's work, which only whole batches can share among the cores.
+    numbers, on_host = range(len(batches)), isinstance(experiment.model, Conjugate)
+    rest = side_by_side(kept_piece, numbers[1:]) if on_host else map(kept_piece, numbers[1:])
+    pieces = itertools.chain(map(kept_piece, numbers[:1]), rest)
+    for _, (covered, is_exact, totals) in zip(tracked(numbers, "Fitting"), pieces, strict=True):
         exact[covered] = is_exact
         for title, total in totals.items():
             with np.errstate(invalid="ignore"):
@@ -225,8 +238,7 @@ def _totals(
 ) -> dict[str, Any]:
     """The weighted sums of a measure over the datasets that have a posterior."""
     solved = has_numbers(causes)
-    counted: Any = solved & (weights > 0)
-    counted = slice(None) if counted.all() else counted
     flags = {"failed": ~solved, "inaccurate": solved & (causes > 0), "solved": solved}
-    totals = {t: (v[:, counted] * weights[counted]).sum(axis=1) for t, v in at(truth).items()}
-    return totals | {title: weights[flag].sum() for title, flag in flags.items()}
+    counted = (solved & (weights > 0))[:, None]
+    found = {t: v if counted.all() else np.where(counted, v, 0) for t, v in at(truth).items()}
+    return {title: np.vecdot(v, weights[:, None]) for title, v in (found | flags).items()}

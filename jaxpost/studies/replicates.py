@@ -24,7 +24,7 @@ from jaxpost.information.design import as_rows, value_shapes
 from jaxpost.information.outcomes import simulated
 from jaxpost.models.censoring import EVENT, with_censoring_keywords
 
-_BLOCK_VALUES, _BLOCK_DATASETS = 2**22, 2**19
+_BLOCK_VALUES, _BLOCK_DATASETS = 2**22, 2**17
 _MOST_COUNTS, _NEGLIGIBLE_AREA = 2**19, 1e-13
 _MOST_CELLS, _MOST_ROWS = 10**6, 10**8
 
@@ -36,8 +36,8 @@ class Batch(NamedTuple):
     y: np.ndarray
     known: Values
     cells: list[int]
-    weights: Callable[[int], np.ndarray]
-    """For a cell: each dataset's share of it."""
+    weights: Callable[[np.ndarray], np.ndarray]
+    """From true values (cells, arms, elements), to each dataset's share of each cell."""
     exact: bool
 
 
@@ -172,8 +172,9 @@ class Study:
         found: list[Callable[[], Batch]] = []
         for k, n in enumerate(self.sizes):
             cells = list(range(k, len(self.truths) * len(self.sizes), len(self.sizes)))
-            for group in [cells] if self._counts(cells, n) else [[cell] for cell in cells]:
-                found += self._counts(group, n) or self._drawn(group[0], n, reps, seed)
+            found += (together := self._counts(cells, n))
+            for cell in () if together else cells:
+                found += self._counts([cell], n) or self._drawn(cell, n, reps, seed)
         return found
 
     def _drawn(self, cell: int, n: int, reps: int, seed: int) -> Iterator[Callable[[], Batch]]:
@@ -195,7 +196,7 @@ class Study:
                 y,
                 experiment.for_fit(axes),
                 [cell],
-                lambda _: np.full(count, 1 / reps),
+                lambda _: np.full((1, count), 1 / reps),
                 False,
             )
 
@@ -206,11 +207,11 @@ class Study:
         reduced = _as_one_count(self.experiment, n)
         if reduced is None:
             return []
-        model, known, law = reduced
+        model, known, law, shapes = reduced
         truths, arms = self.truths[np.array(cells) // len(self.sizes), :, 0], self.truths.shape[1]
         low, high = (
-            law(truths).ppf(_NEGLIGIBLE_AREA).min(axis=0),
-            law(truths).isf(_NEGLIGIBLE_AREA).max(axis=0),
+            law.ppf(_NEGLIGIBLE_AREA, *shapes(truths)).min(axis=0),
+            law.isf(_NEGLIGIBLE_AREA, *shapes(truths)).max(axis=0),
         )
         if not np.prod(high - low + 1) * arms**3 <= _MOST_COUNTS:
             return []
@@ -219,8 +220,8 @@ class Study:
             totals = np.indices((high - low + 1).astype(int)).reshape(arms, -1).T + low
             y = totals if arms == 1 else totals[..., None]
 
-            def weights(cell: int) -> np.ndarray:
-                return law(self.truths[cell // len(self.sizes), :, 0]).pmf(totals).prod(axis=1)
+            def weights(true: np.ndarray) -> np.ndarray:
+                return law.pmf(totals, *shapes(true[:, None, :, 0])).prod(axis=-1)
 
             return Batch(model, y, known, cells, weights, True)
 
@@ -229,8 +230,8 @@ class Study:
 
 def _as_one_count(
     experiment: Experiment, n: int
-) -> tuple[Model, Values, Callable[[Any], Any]] | None:
-    """A one-row model with the same posterior, its inputs, and its law at a true value."""
+) -> tuple[Model, Values, Any, Callable[[Any], Any]] | None:
+    """A one-row model with the same posterior, its inputs; SciPy's law, and that one's shapes."""
     model = experiment.model
     if not isinstance(model, Bernoulli | Binomial | Poisson | Geometric | NegativeBinomial):
         return None
@@ -238,10 +239,10 @@ def _as_one_count(
 
     total = n * float(next(iter(experiment.known.values()), np.ones(1)).mean())
     if isinstance(model, Poisson):
-        return model, {"exposure": total}, lambda rate: stats.poisson(rate * total)
+        return model, {"exposure": total}, stats.poisson, lambda rate: (rate * total,)
     if isinstance(model, Bernoulli | Binomial):
-        return Binomial(), {"trials": round(total)}, lambda p: stats.binom(round(total), p)
-    return NegativeBinomial(), {"successes": total}, lambda p: stats.nbinom(total, p)
+        return Binomial(), {"trials": round(total)}, stats.binom, lambda p: (round(total), p)
+    return NegativeBinomial(), {"successes": total}, stats.nbinom, lambda p: (total, p)
 
 
 @pytree

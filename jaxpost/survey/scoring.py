@@ -63,9 +63,8 @@ def score(target: Target, penalty: Any) -> tuple[Peak, Array]:
         return any_lane(wanted) & (state.steps < _MOST_STEPS)
 
     one, size = jnp.asarray(1.0), len(x)
-    found = lax.while_loop(
-        unfinished, step, _State(jnp.zeros(size), jnp.eye(size), one, one, jnp.int32(0))
-    )
+    start = jnp.eye(size)[0] * model.intercept * model.first_intercept(rows, weights)
+    found = lax.while_loop(unfinished, step, _State(start, jnp.eye(size), one, one, jnp.int32(0)))
     uncentre = jnp.eye(size).at[0, int(model.intercept) :].add(-centre)
     cause = first_cause(
         (~(found.least_pivot > _LEAST_PIVOT), Cause.RANK_DEFICIENT),

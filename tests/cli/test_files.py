@@ -118,6 +118,7 @@ def test_workbook(read, tmp_path):
         ("site,log y\na,1,\nb,2,5\n", "Row 3 has 3 fields"),
         ("site,log y\na,1\n\nSource: us\n", "Row 4 has 1 field"),
         ('site,log y,note\na,1,"5 inch\nb,2,\nc,3,\n', "Row 2 has a quotation mark"),
+        ("site,log y\na,1\nb,2\nTotal,3\n,\n", "Row 4 holds the total"),
         ("site,logy\na,1\n", "Did you mean 'logy'"),
         ("site,Log y,LOG Y\na,1,2\n", "more than one column"),
         ("site,log y\n,\n", "no rows"),

@@ -1,9 +1,13 @@
+import dataclasses
+
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import integrate, optimize, stats
 
 import jaxpost as jp
+from jaxpost.core.trees import take
 from jaxpost.priors import Beta, Gamma, Mixture
 from jaxpost.studies import sweeps
 from tests.support import models, shared
@@ -221,3 +225,36 @@ def test_pictures_keep_labels_as_text():
     x, density = curves.axes[0].lines[0].get_data()
     close(density, stats.beta.pdf(x, 12, 18), 0, 1e-3)
     plt.close("all")
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "prior"),
+    [
+        (jp.Binomial(), dict(y=[3], trials=9), Beta(2, 5)),
+        (jp.Exponential(parameter="mean"), dict(y=[1, 2, 4, 1]), jp.priors.InverseGamma(3, 2)),
+        (jp.Normal(), dict(y=[1, 2, 4, 1, 6, 3]), jp.priors.NormalInverseGamma(0, 2, 3, 2)),
+        (jp.Normal(scale="variance"), dict(y=[1, 2, 4, 1, 6, 3]), "independence"),
+        (
+            jp.LinearRegression(intercept=False),
+            dict(y=[1, 2, 4, 1], x=[[1], [2], [3], [1]]),
+            "jeffreys",
+        ),
+    ],
+)
+def test_powers_of_a_conjugate_prior_and_likelihood(model, data, prior):
+    problem = dataclasses.replace(jp.fit(model, **data, prior=prior)._problem, powers=(1.6, 0.7))
+    exact = jp.Posterior.of(problem)
+    assert exact.method == "exact"
+    # The density of the result is that of the powers, up to a constant.
+    points = exact.sample(6, seed=0)
+    bound = jp.prior(problem.model, prior, **{n: v for n, v in data.items() if n != "y"})
+    with jax.enable_x64(True):
+        law, gaps = take(exact._solution._law, 0), []
+        for at in (take(points, i) for i in range(6)):
+            rows = {
+                n: np.broadcast_to(v, (len(data["y"]), *np.shape(v)[1:])) for n, v in data.items()
+            }
+            terms = jax.vmap(lambda row, at=at: problem.model.log_density(row["y"], row | at))
+            wanted = 1.6 * terms(jax.tree.map(np.float64, rows)).sum() + 0.7 * bound.log_prob(at)
+            gaps.append(law.log_joint(*at.values()) - wanted)
+    assert np.ptp(gaps) < 1e-6

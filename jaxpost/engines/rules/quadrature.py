@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import Array
 from jax.scipy.ndimage import map_coordinates
-from scipy.special import ndtr
 
 from jaxpost.core.space import Space
 from jaxpost.core.trees import Tree, pytree, static, take
@@ -129,7 +129,9 @@ class Grid(Rule):
         logs, found = logs.reshape(self.outer, *(self.inner,) * (size - 1)), list[Array]()
         while logs.ndim:
             count = 1025 if logs.ndim == 1 else max(65, min(2 * self.inner - 1, 513))
-            areas = jnp.asarray(ndtr(np.linspace(-_WIDEST_SCORE, _WIDEST_SCORE, count)))
+            areas = jnp.asarray(
+                scipy.special.ndtr(np.linspace(-_WIDEST_SCORE, _WIDEST_SCORE, count))
+            )
             invert = jnp.vectorize(
                 lambda roots, at=areas: Cumulative.of(roots).quantile(at), signature="(n)->(k)"
             )
