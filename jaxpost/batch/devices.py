@@ -41,8 +41,8 @@ class Devices:
         """From the `device=` of a call."""
         if device is None or isinstance(device, Devices):
             return device or current()
-        chosen = _named(device) if isinstance(device, str) else device
-        chosen = list(chosen) if isinstance(chosen, list | tuple) else [chosen]
+        listed = device if isinstance(device, list | tuple) else [device]
+        chosen = [d for each in listed for d in (_named(each) if isinstance(each, str) else [each])]
         if not chosen or not all(isinstance(each, jax.Device) for each in chosen):
             raise TypeError(
                 f"device is 'cpu', 'gpu', 'gpu:0', 'all', or JAX devices, not {device!r}."

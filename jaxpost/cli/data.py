@@ -71,7 +71,9 @@ class Data:
 
     def arguments(self) -> dict[str, Any]:
         """The keywords of `fit`, and of the studies that take the same, all but the prior."""
-        check_outputs(self.output, self.plot, self.file, Path(self.model.rpartition(":")[0]))
+        check_outputs(
+            self.output, self.plot, jp.File(self.file).location, Path(self.model.rpartition(":")[0])
+        )
         if self.by and self.each_row:
             raise ValueError("Give --by or --each-row, not both.")
         if bool(self.y) == bool(self.formula):

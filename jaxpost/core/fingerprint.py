@@ -34,6 +34,7 @@ def _parts(value: Any, outer: tuple[int, ...]) -> Iterator[Any]:
     if isinstance(value, _PLAIN) or value is None or value is Ellipsis:
         yield repr(value)
     elif isinstance(value, pd.Index | pd.Series | pd.DataFrame):
+        yield repr(list(getattr(value, "columns", ())))
         yield pd.util.hash_pandas_object(value).to_numpy()
     elif hasattr(value, "__array__") and not isinstance(value, type):
         array = np.asarray(value)
@@ -71,14 +72,19 @@ def _contents(value: Any) -> list[Any]:
         and hasattr(value, "__name__")
         and _is_library(getattr(value, "__module__", "builtins"))
     ):
-        return [value.__name__]
+        # What a library makes at run time, as `vmap` does, may hold the user's code or numbers.
+        made = "<locals>" in getattr(getattr(value, "__code__", None), "co_qualname", "")
+        wrapped = [getattr(value, name, None) for name in ("__wrapped__", "pyfunc")]
+        return [value.__name__, wrapped, _captured(value) if made else None]
     if isinstance(value, types.FunctionType):
         names = sorted(global_names(value.__code__) & value.__globals__.keys())
-        cells = [cell.cell_contents for cell in value.__closure__ or ()]
         used = [value.__globals__[name] for name in names]
-        return [value.__code__, value.__defaults__, value.__kwdefaults__, cells, used]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, _captured(value), used]
     if isinstance(value, type):
-        return [item for item in vars(value).values() if isinstance(item, types.FunctionType)]
+        own = [item for item in vars(value).items() if item[0] == "__call__" or item[0][:2] != "__"]
+        return [own, value.__bases__]
+    if isinstance(value, property | staticmethod | classmethod):
+        return [getattr(value, "fget", None) or value.__func__]  # type: ignore[union-attr]
     if dataclasses.is_dataclass(value):
         return [type(value), *(getattr(value, field.name) for field in dataclasses.fields(value))]
     if "__reduce__" in vars(type(value)):
@@ -87,6 +93,10 @@ def _contents(value: Any) -> list[Any]:
     cached = functools.cached_property
     kept = [item for item in state if not isinstance(getattr(type(value), item[0], None), cached)]
     return [type(value), *kept]
+
+
+def _captured(function: Any) -> list[Any]:
+    return [cell.cell_contents for cell in function.__closure__ or ()]
 
 
 def _is_library(module: str | None) -> bool:

@@ -41,7 +41,7 @@ def in_users_terms(error: Exception, function: Callable[..., Any]) -> Exception:
         if not frame.filename.startswith(PACKAGE)
         and (frame.filename == file or not _is_library(frame.filename))
     ]
-    if not own or isinstance(error, UserFunctionError):
+    if not own or isinstance(error, UserFunctionError | NotImplementedError):
         return error
     plain = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
     advice = next((text for kind, text in _ADVICE.items() if isinstance(error, kind)), plain)

@@ -1,27 +1,39 @@
 """A regression's outcome and covariates from a formula, through formulaic."""
 
 import dataclasses
+import re
+import types
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxpost.data.tables import Table, is_table, numbers
+from jaxpost.core.status import warn
+from jaxpost.data.tables import Table, as_text, is_table, numbers
+from jaxpost.io.file import File
+from jaxpost.io.header import Wanted
 
 _INTERCEPT = "Intercept"
+_CATEGORY = re.compile(r"C\(\s*(\w+|`[^`]+`)\s*(,.*)?\)")
+_QUOTED = re.compile(r"""\bQ\(['"](.*?)['"]\)""")
+_TRIAL_ROWS = 30
 
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    """Once it has seen a table, it codes new rows with that table's categories and centres."""
+    """Once it is `fitted`, it codes new rows with the first table's categories and centres."""
 
     text: str
-    spec: Any
-    """formulaic's `ModelSpec` of the right side, after `fitted`."""
     outcome: Any
     covariates: Any
+    """The two sides: formulaic's formulas, and after `fitted` its `ModelSpec`s."""
+    levels: Mapping[str, pd.Index] = dataclasses.field(default_factory=dict)
+    """Of the columns that hold categories."""
+    row_by_row: bool = True
+    """Whether a row's terms depend on that row alone."""
 
     @staticmethod
     def of(text: str) -> "Formula":
@@ -35,99 +47,166 @@ class Formula:
             raise ValueError(f"The formula {text!r} cannot be read: {reason}") from None
         if not (hasattr(parsed, "lhs") and isinstance(parsed.rhs, formulaic.SimpleFormula)):
             raise ValueError(f"A formula reads 'outcome ~ a + b', and {text!r} does not.")
-        return Formula(text, None, parsed.lhs, parsed.rhs)
-
-    @property
-    def columns(self) -> list[str]:
-        """That it reads."""
-        return sorted({*_variables(self.outcome), *_variables(self.covariates)})
-
-    @property
-    def categorical(self) -> list[str]:
-        """The columns that it names directly within C()."""
-        factors = (factor.expr for term in self.covariates for factor in term.factors)
-        firsts = {text[2:-1].partition(",")[0].strip("` ") for text in factors if text[:2] == "C("}
-        return [name for name in self.columns if name in firsts]
+        return Formula(text, parsed.lhs, parsed.rhs)
 
     @property
     def coefficients(self) -> list[str]:
         """The name of each column of `design`."""
-        return list(self.spec.column_names)
+        return list(self.covariates.column_names)
 
     @property
     def has_intercept(self) -> bool:
         """Then it is the first coefficient."""
         return self.coefficients[:1] == [_INTERCEPT]
 
-    def fitted(self, data: Any) -> "Formula":
-        """With the coding that these rows give."""
-        return dataclasses.replace(self, spec=self._matrix(self.covariates, data)[1])
+    def read(self, file: File) -> dict[str, Any]:
+        """Its columns, as they would be in a table."""
+        factors = _factors(self.covariates)
+        plain = _variables([factor for factor in factors if not _CATEGORY.fullmatch(factor.expr)])
+        labels = sorted((_within_c(factors) - set(plain)) | self.levels.keys())
+        either = [name for name in _variables(factors) if name not in labels]
+        (table,) = file.pieces(Wanted(_variables(_factors(self.outcome)), labels, either))
+        for name, column in table.items():
+            if isinstance(column.dtype, pd.CategoricalDtype):
+                table[name] = _with_typed_levels(column, f"{file}: Column {name!r}")
+        return table
 
-    def design(self, data: Any) -> np.ndarray:
-        """(rows, coefficients). A row with a missing value is NaN throughout."""
-        return self._matrix(self.spec, data)[0]
+    def fitted(self, data: Any) -> "Formula":
+        """With the coding that the complete rows give."""
+        outcome = self._frame(self.outcome, data)
+        for name, column in outcome.items():
+            numbers(column, f"The outcome {name!r}")
+        frame = outcome.assign(**self._frame(self.covariates, data)).dropna()
+        if frame.empty:
+            raise ValueError(f"No row has all the columns of {self.text!r}.")
+        used = {
+            n: c.cat.remove_unused_categories() for n, c in frame.select_dtypes("category").items()
+        }
+        frame = frame.assign(**used)
+        matrices = [self._matrix(side, frame) for side in (self.outcome, self.covariates)]
+        if matrices[0].shape[1] != 1:
+            raise ValueError(f"The left side of {self.text!r} must be one numeric column.")
+        row_by_row = all(
+            np.allclose(self._matrix(m.model_spec, frame.iloc[rows]), m.iloc[rows], equal_nan=True)
+            for m in matrices
+            for rows in (slice(-1, None), slice(_TRIAL_ROWS))
+        )
+        levels = {name: column.cat.categories for name, column in used.items()}
+        return Formula(
+            self.text, matrices[0].model_spec, matrices[1].model_spec, levels, row_by_row
+        )
+
+    def check_new_rows(self) -> None:
+        """Raise if they could not be coded like the first."""
+        if not self.row_by_row:
+            raise ValueError(
+                f"A term of {self.text!r} depends on the other rows, so it would mean something "
+                "else for new ones. Use center() or scale(), which remember the first rows."
+            )
 
     def response(self, data: Any) -> np.ndarray:
         """(rows,)."""
-        for name in _variables(self.outcome):
-            numbers(Table(data).column(name), f"The outcome {name!r}")
-        found = self._matrix(self.outcome, data)[0]
-        if found.shape[1] != 1:
-            raise ValueError(f"The left side of {self.text!r} must be one numeric column.")
-        return found[:, 0]
+        return self._coded(self.outcome, self._frame(self.outcome, data))[:, 0]
 
-    def _matrix(self, side: Any, data: Any) -> tuple[np.ndarray, Any]:
-        import formulaic
+    def design(self, data: Any, wanted: Any = True) -> np.ndarray:
+        """(rows, coefficients). A row with a missing value, or not `wanted`, is NaN throughout."""
+        frame = self._frame(self.covariates, data)
+        for name in self.levels.keys() & set(frame):
+            frame[name] = _at_levels(
+                frame[name].where(wanted | np.zeros(len(frame), bool)), self.levels[name]
+            )
+        for name in frame.select_dtypes("category").columns.difference(list(self.levels)):
+            numbers(frame[name], f"Column {name!r}, as at first,")
+        return self._coded(self.covariates, frame)
 
+    def _frame(self, side: Any, data: Any) -> pd.DataFrame:
         if not is_table(data):
             raise ValueError(f"The formula {self.text!r} names columns, so it needs a table.")
         table = Table(data)
-        names = _variables(self.outcome if side is self.outcome else self.covariates)
-        frame = pd.DataFrame({name: _plain(table.column(name), name) for name in names})
-        frame = frame.reindex(range(len(frame) if names else len(table.column(table.names[0]))))
-        complete = frame.dropna()  # so that a gap cannot spoil a mean, or pass for a first level
-        try:
-            with warnings.catch_warnings(), np.errstate(all="ignore"):
-                warnings.simplefilter("error", formulaic.errors.DataMismatchWarning)
-                matrix = side.get_model_matrix(complete, context={}, na_action="ignore")
-        except (formulaic.errors.FormulaicError, formulaic.errors.DataMismatchWarning) as error:
-            raise ValueError(f"The formula {self.text!r} cannot be applied: {error}") from None
-        whole = np.full((len(frame), matrix.shape[1]), np.nan)
-        values = np.asarray(matrix, np.float64)
+        columns = {name: _plain(table.column(name), name) for name in _variables(_factors(side))}
+        rows = None if columns else range(len(table.column(table.names[0])))
+        return pd.DataFrame(columns, rows)
+
+    def _coded(self, side: Any, frame: pd.DataFrame) -> np.ndarray:
+        complete = frame.dropna()  # formulaic would code a missing category as the first
+        values = np.asarray(self._matrix(side, complete), np.float64)
+        whole = np.full((len(frame), values.shape[1]), np.nan)
         # What a transform cannot compute, as the log of -1, is invalid and not merely missing.
         whole[complete.index] = np.where(np.isnan(values), np.inf, values)
-        return whole, matrix.model_spec
+        return whole
+
+    def _matrix(self, side: Any, frame: pd.DataFrame) -> Any:
+        from formulaic.errors import DataMismatchWarning, FormulaicError
+
+        coded = frame.select_dtypes(float).filter(list(_within_c(_factors(side))))
+        whole = coded.columns[((coded % 1 == 0) & (coded.abs() < 2**53)).all()]
+        frame = frame.astype(dict.fromkeys(whole, np.int64))  # so that a level is 2, not 2.0
+        try:
+            with warnings.catch_warnings(), np.errstate(all="ignore"):
+                warnings.simplefilter("error", DataMismatchWarning)
+                return side.get_model_matrix(frame, context={}, na_action="ignore")
+        except DataMismatchWarning as error:
+            new = re.findall(r"\{.*?\}", str(error))[:1]
+            raise ValueError(f"The first rows of {self.text!r} had no level {new}.") from None
+        except FormulaicError as error:
+            raise ValueError(f"The formula {self.text!r} cannot be applied: {error}") from None
 
 
-def _variables(side: Any) -> list[str]:
+def _factors(side: Any) -> list[Any]:
+    return [factor for term in getattr(side, "formula", side) for factor in term.factors]
+
+
+def _within_c(factors: list[Any]) -> set[str]:
+    matches = (_CATEGORY.fullmatch(factor.expr) for factor in factors)
+    return {match[1].strip("`") for match in matches if match}
+
+
+def _variables(factors: list[Any]) -> list[str]:
+    """formulaic's `required_variables` misses the arguments of transforms such as center()."""
+    from formulaic.transforms import TRANSFORMS
+    from formulaic.utils.code import sanitize_variable_names
     from formulaic.utils.variables import get_expression_variables
 
-    found = set()
-    for factor in (factor for term in side for factor in term.factors):
-        if factor.eval_method.value == "lookup":
-            found.add(factor.expr)
-        elif factor.eval_method.value == "python":
-            found |= _in_code(factor.expr, get_expression_variables)
+    found = {factor.expr for factor in factors if factor.eval_method.value == "lookup"}
+    for code in (factor.expr for factor in factors if factor.eval_method.value == "python"):
+        aliases: dict[str, str] = {}
+        for each in get_expression_variables(sanitize_variable_names(code, {}, aliases), {}):
+            name, dot, _ = each.partition(".")
+            is_tool = isinstance(TRANSFORMS.get(name), type | types.ModuleType)
+            if not is_tool and (dot or "callable" not in each.roles):
+                found.add(aliases.get(name, name))
+        found.update(_QUOTED.findall(code))
     return sorted(found)
 
 
-def _in_code(code: str, variables_of: Any) -> set[str]:
-    # `required_variables` misses the arguments of stateful transforms such as center().
-    from formulaic.transforms import TRANSFORMS
-    from formulaic.utils.code import sanitize_variable_names
-
-    aliases: dict[str, str] = {}
-    named = variables_of(sanitize_variable_names(code, {}, aliases), {})
-    roots = {each.partition(".")[0] for each in named if "callable" not in each.roles}
-    return {aliases.get(name, name) for name in roots if name not in TRANSFORMS}
-
-
 def _plain(column: Any, name: str) -> Any:
-    """Floats or categories, which formulaic reads alike in every version of pandas."""
+    """Numbers or categories, which formulaic reads alike in every version of pandas."""
     series = pd.Series(column).reset_index(drop=True)
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        return series.cat.remove_unused_categories()
-    if pd.api.types.infer_dtype(series) == "string":
+    kind = pd.api.types.infer_dtype(series)
+    if kind in ("categorical", "string", "date", "datetime", "datetime64"):
         return series.astype("category")
-    values = numbers(series, f"Column {name!r}")
-    return values.astype(np.int64) if values.dtype.kind == "b" else values
+    return numbers(series, f"Column {name!r}").astype(np.float64)  # integers could overflow
+
+
+def _at_levels(column: pd.Series, levels: pd.Index) -> pd.Categorical:
+    """Text and numbers match by how they are written."""
+    given = column.notna().to_numpy()
+    codes = np.full(len(column), -1)
+    own, names = pd.factorize(column[given])
+    codes[given] = as_text(levels).get_indexer(as_text(names))[own]
+    if (new := given & (codes < 0)).any():
+        raise ValueError(
+            f"Column {column.name!r} has the level {column[new].iloc[0]!r}, which the first rows "
+            f"had not: they had {list(levels[:20])}."
+        )
+    return pd.Categorical.from_codes(codes, levels)
+
+
+def _with_typed_levels(column: pd.Series, where: str) -> pd.Series:
+    """Whole numbers, if every level is written as one; so 007 stays text."""
+    levels = column.cat.categories
+    if "NA" in levels:
+        warn(f"{where} has NA, which counts as a category. If it means missing, empty those cells.")
+    if all(isinstance(v, str) and re.fullmatch(r"0|-?[1-9]\d{0,17}", v) for v in levels):
+        return column.cat.rename_categories(levels.astype(np.int64))
+    return column

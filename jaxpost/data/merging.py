@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jaxpost.data.datasets import Reduced
-from jaxpost.data.tables import group_by
+from jaxpost.data.tables import as_text, group_by
 
 
 class Labelled(NamedTuple):
@@ -55,10 +55,19 @@ def one_after_another(runs: Iterable[Labelled]) -> Labelled:
 
 
 def _end_to_end(first: pd.Index, second: pd.Index) -> pd.Index | pd.Series:
-    from_files = all(isinstance(i, pd.CategoricalIndex) and i.ordered for i in (first, second))
-    both = first.append(second)
-    if not from_files or isinstance(both, pd.CategoricalIndex) or both.inferred_type != "string":
+    """A file's labels are text, and then others match them by how they are written."""
+    texts = [np.asarray(each.dropna()[:1]).tolist() for each in (first, second)]
+    is_text = [isinstance(some[0], str) for some in texts if some]
+    if len(set(is_text)) > 1:
+        first, second = (
+            i if t else as_text(i) for i, t in zip((first, second), is_text, strict=True)
+        )
+    both, from_file = (
+        first.append(second),
+        any(getattr(i, "ordered", False) for i in (first, second)),
+    )
+    if not (from_file and any(is_text)) or isinstance(both, pd.CategoricalIndex):
         return both
     from jaxpost.io.values import in_natural_order
 
-    return in_natural_order(both)
+    return in_natural_order(pd.Series(both))

@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from jaxpost.batch.workers import in_threads
 from jaxpost.core.model import Model, Values
 from jaxpost.data.datasets import Datasets, Reduced
 from jaxpost.data.merging import Labelled, merged, one_after_another
 from jaxpost.data.reading import each_row, read
 from jaxpost.data.tables import is_names
-from jaxpost.io.file import File, Wanted
+from jaxpost.io.file import File
+from jaxpost.io.header import Wanted
 
-PIECE_ROWS = 2**20
+PIECE_VALUES = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +33,7 @@ class FileCall:
     @property
     def wanted(self) -> Wanted:
         """The columns that the arguments name."""
-        numbers = [name for value in (self.y, *self.known.values()) for name in _names(value)]
-        return Wanted(numbers, _names(self.by))
+        return columns_named(self.by, self.y, *self.known.values())
 
     @property
     def names_every_column(self) -> bool:
@@ -40,10 +41,11 @@ class FileCall:
         by = [] if self.by is None or self.by is each_row else [self.by]
         return all(_names(v) or not np.ndim(v) for v in (self.y, *by, *self.known.values()))
 
-    def pieces(self, rows: float = np.inf) -> Iterator[Datasets]:
-        """The datasets within each run of about so many rows."""
+    def pieces(self, *, whole: bool) -> Iterator[Datasets]:
+        """The datasets within each run of rows."""
         if not self.wanted.names:
             raise ValueError(f"Say which column of {self.file} is the outcome, with `y=`.")
+        rows = np.inf if whole else PIECE_VALUES / len(self.wanted.names)
         for piece in self.file.pieces(self.wanted, rows):
             yield read(self.model, piece, self.y, self.by, self.known)
 
@@ -51,7 +53,7 @@ class FileCall:
         self, pieces: Iterator[Datasets], reduce: Callable[[Datasets], Reduced]
     ) -> Labelled:
         """The statistics of all the pieces."""
-        runs = (Labelled(reduce(piece), piece.labels) for piece in pieces)
+        runs = in_threads(lambda piece: Labelled(reduce(piece), piece.labels), pieces, at_once=2)
         return one_after_another(runs) if self.by is each_row else merged(runs)
 
 
@@ -68,8 +70,13 @@ class StreamedPart:
         """The whole file."""
         if self.call.file.stamp != self.stamp:
             raise ValueError(f"{self.call.file} has changed since the fit; fit it again.")
-        (whole,) = self.call.pieces()
+        (whole,) = self.call.pieces(whole=True)
         return whole
+
+
+def columns_named(by: Any, *numbers: Any) -> Wanted:
+    """Among these arguments of a call."""
+    return Wanted([name for value in numbers for name in _names(value)], _names(by))
 
 
 def peeked(pieces: Iterator[Datasets]) -> tuple[Datasets, Iterator[Datasets] | None]:

@@ -43,6 +43,8 @@ class Table:
         column = self._source[name]
         if self._native:
             return column
+        if (levels := getattr(column.dtype, "categories", None)) is not None:  # an Enum
+            return pd.Categorical(column.to_list(), levels, ordered=True)
         if column.dtype.is_integer() and column.null_count():  # as floats, large labels would merge
             return pd.array(column.to_list())
         return column.to_numpy()
@@ -85,6 +87,17 @@ def numbers(value: Any, what: str) -> np.ndarray:
     raise TypeError(f"{what} must hold real numbers, but holds {odd!r} (type {array.dtype}).")
 
 
+def as_text(labels: Any) -> pd.Index:
+    """Labels as a file would have them, with 7 for 7.0. Missing ones stay missing."""
+    return pd.Index(
+        [
+            None if pd.isna(v) else str(int(v) if isinstance(v, float) and v.is_integer() else v)
+            for v in labels
+        ],
+        object,
+    )
+
+
 def group_by(keys: Sequence[tuple[Any, Any]]) -> tuple[Grouping, pd.Index]:
     """The rows' datasets and the sorted labels, from (name, column) pairs.
 
@@ -118,8 +131,13 @@ def _factorise(column: Any) -> tuple[np.ndarray, pd.Index]:
                 pd.RangeIndex(low, high + 1) if present.all() else np.flatnonzero(present) + low
             )
             return codes, pd.Index(labels)
-    unordered = isinstance(series.dtype, pd.CategoricalDtype) and not series.dtype.ordered
-    if unordered:
+    if series.dtype == object and pd.api.types.infer_dtype(series) == "boolean":
+        series = series.astype("boolean")  # pandas would not sort them beside a gap
+    if not isinstance(series.dtype, pd.CategoricalDtype):
+        return pd.factorize(series, sort=True, use_na_sentinel=False)
+    if not (ordered := series.dtype.ordered):
         series = series.cat.reorder_categories(series.cat.categories.sort_values())
-    codes, labels = pd.factorize(series, sort=True, use_na_sentinel=False)
-    return codes, pd.Index(np.asarray(labels)) if unordered else labels
+    count = len(series.cat.categories)
+    codes, used = _factorise(series.array.codes.astype(np.int64) % (count + 1))  # missing ones last
+    labels = pd.Categorical.from_codes(np.where(used == count, -1, used), dtype=series.dtype)
+    return codes, pd.Index(labels if ordered else np.asarray(labels))

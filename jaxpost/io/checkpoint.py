@@ -33,8 +33,11 @@ class Checkpoint:
         if manifest.exists():
             self._check(manifest, digests)
             return
-        self._folder.mkdir(parents=True, exist_ok=True)
-        if any(not each.name.startswith(".") for each in self._folder.iterdir()):
+        if not self._folder.is_file():
+            self._folder.mkdir(parents=True, exist_ok=True)
+        if self._folder.is_file() or any(
+            not each.name.startswith(".") for each in self._folder.iterdir()
+        ):
             raise ValueError(f"The checkpoint {folder} must be a new or an empty folder.")
         with replacing(manifest) as draft:
             draft.write_text(json.dumps({"format": FORMAT, "study": digests}, indent=1))

@@ -19,12 +19,12 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from jaxpost.core.messages import unknown
-from jaxpost.io.header import TITLE_ROWS, Header, header_among
+from jaxpost.io.header import TITLE_ROWS, Header, Wanted, header_among
 
 SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
 
-_DELIMITERS = "\t;|,"  # in order of preference, since a name may well hold a comma
+_DELIMITERS = "\t;,|"  # in order of preference, since a name may well hold a comma
 _BLOCK_BYTES, _BATCH_ROWS, _SNIFFED_CHARACTERS = 2**22, 2**18, 2000
 
 
@@ -99,7 +99,8 @@ class TextCells(Cells):
                 raise ValueError(
                     f"Row {number} has {len(cells)} field{'s' * (len(cells) > 1)}, but the header "
                     f"has {named}: {self.header.delimiter.join(cells)[:80]!r}. "
-                    "Quote any value that holds the delimiter, and delete notes below the table."
+                    "Quote any value that holds the delimiter, name every column, and delete "
+                    "notes below the table."
                 )
             count += filled
         return count
@@ -129,19 +130,21 @@ class TextCells(Cells):
     def _candidates(self, lines: TextIO, delimiter: str | None) -> Iterator[Header]:
         sniffer = csv.Sniffer()
         sniffer.preferred = list(_DELIMITERS)
-        for number, line in enumerate(itertools.islice(lines, TITLE_ROWS), 1):
-            if "\0" in line:
-                raise self._not_text()
-            line = line.removeprefix("\ufeff")
+        rows = list(itertools.islice(lines, TITLE_ROWS))
+        if any("\0" in line for line in rows):
+            raise self._not_text()
+        rows[:1] = [line.removeprefix("\ufeff") for line in rows[:1]]
+        for start, line in enumerate(rows):
             try:
                 found = (
                     delimiter or sniffer.sniff(line[:_SNIFFED_CHARACTERS], _DELIMITERS).delimiter
                 )
             except csv.Error:  # one column
                 found = "\t"
+            reader = csv.reader(rows[start:], delimiter=found, skipinitialspace=True)
             with contextlib.suppress(csv.Error):
-                names = next(csv.reader([line], delimiter=found, skipinitialspace=True))
-                yield Header(number, names, found)
+                names = next(reader)  # a quoted name may run over several lines
+                yield Header(start + reader.line_num, names, found)
 
     def _not_text(self) -> ValueError:
         return ValueError(
@@ -153,35 +156,33 @@ class TextCells(Cells):
 class SheetCells(Cells):
     """The one sheet of a workbook that has the wanted columns, or the one that is named."""
 
-    def __init__(self, path: Path, wanted: Sequence[str], sheet: str | None) -> None:
-        from python_calamine import CalamineError, CalamineWorkbook
-
-        try:
-            with CalamineWorkbook.from_path(path) as book:
-                if sheet is not None and sheet not in book.sheet_names:
-                    raise unknown("sheet", sheet, book.sheet_names)
-                merges = path.suffix.lower() != ".ods"  # calamine cannot tell there
-                sheets = {
-                    name: _rows_of(book, name, merges=merges)
-                    for name in (book.sheet_names if sheet is None else [sheet])
-                }
-        except CalamineError as error:
-            raise ValueError(f"It is not a workbook that can be read: {error}") from None
+    def __init__(self, path: Path, wanted: Wanted, sheet: str | None) -> None:
+        sheets = _sheets(path, sheet)
         headers = {
-            name: header_among(self._candidates(rows), wanted)
-            for name, rows in sheets.items()
+            name: header_among(self._candidates(rows), wanted.names)
+            for name, (rows, _) in sheets.items()
             if any(any(each.names) for each in self._candidates(rows))
         }
-        self.header = header_among(headers.values(), wanted)
-        fitting = [name for name, own in headers.items() if all(map(own.matches, wanted))]
+        self.header = header_among(headers.values(), wanted.names)
+        fitting = [name for name, own in headers.items() if all(map(own.matches, wanted.names))]
         if len(fitting) > 1:
             raise ValueError(f"The sheets {fitting} all have these columns; name one sheet.")
-        self._rows = sheets[fitting[0]][self.header.row :] if fitting else []
+        rows, merges = sheets[fitting[0]] if fitting else ([], [])
+        # A cell that is merged over several rows, as a group's label often is, holds for each.
+        for (top, column), (bottom, _) in merges:
+            if top >= self.header.row and column < len(self.header.names):
+                for row in rows[top + 1 : bottom + 1]:
+                    row[column] = rows[top][column]
+        self._rows = rows[self.header.row :]
+        labels = set(wanted.labels) - set(wanted.numbers)
+        self._labels = {position for name in labels for position in self.header.matches(name)}
 
     def batches(self, positions: Sequence[int]) -> Iterator[dict[int, pa.Array]]:
-        columns = zip(*self._rows, strict=True)
         if self._rows:
-            yield {i: pa.array(map(_as_text, c), pa.string()) for i, c in enumerate(columns)}
+            yield {
+                i: pa.array(map(_as_text if i in self._labels else _without_mark, c), pa.string())
+                for i, c in enumerate(zip(*self._rows, strict=True))
+            }
 
     @staticmethod
     def _candidates(rows: list[list[Any]]) -> Iterator[Header]:
@@ -206,14 +207,30 @@ class ParquetCells(Cells):
             yield {position: batch.column(name) for position, name in names.items()}
 
 
-def _rows_of(book: Any, name: str, *, merges: bool) -> list[list[Any]]:
-    """A cell that is merged over several rows, as a group's label often is, holds for each."""
-    sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
-    rows = sheet.to_python(skip_empty_area=False)
-    for (top, column), (bottom, _) in sheet.merged_cell_ranges if merges else ():
-        for row in rows[top + 1 : bottom + 1] if rows and column < len(rows[0]) else ():
-            row[column] = rows[top][column]
-    return rows
+def _sheets(path: Path, only: str | None) -> dict[str, tuple[list[list[Any]], list[Any]]]:
+    """The rows and the merged ranges of each."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    found, merges = {}, path.suffix.lower() != ".ods"  # calamine cannot tell there
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            if only is not None and only not in book.sheet_names:
+                raise unknown("sheet", only, book.sheet_names)
+            for name in book.sheet_names if only is None else [only]:
+                sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
+                ranges = sheet.merged_cell_ranges if merges else []
+                found[name] = sheet.to_python(skip_empty_area=False), ranges
+    except CalamineError as error:
+        raise ValueError(f"It is not a workbook that can be read: {error}") from None
+    return found
+
+
+def _without_mark(cell: Any) -> str:
+    """1.25 as 125e-2, which reads the same whatever decimal mark the cells of text have."""
+    if not isinstance(cell, float):
+        return _as_text(cell)
+    mantissa, _, power = repr(cell).partition("e")
+    return f"{mantissa.replace('.', '')}e{int(power or 0) - len(mantissa.partition('.')[2])}"
 
 
 def _has_text(column: pa.Array) -> bool:

@@ -10,6 +10,20 @@ TITLE_ROWS = 100
 """How far down the header may lie."""
 
 
+class Wanted(NamedTuple):
+    """The columns to read."""
+
+    numbers: Sequence[str] = ()
+    labels: Sequence[str] = ()
+    either: Sequence[str] = ()
+    """These are labels if no cell of theirs is a number."""
+
+    @property
+    def names(self) -> list[str]:
+        """All of them."""
+        return list(dict.fromkeys((*self.numbers, *self.labels, *self.either)))
+
+
 class Header(NamedTuple):
     """A row that may hold the names of the columns."""
 

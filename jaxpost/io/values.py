@@ -35,15 +35,16 @@ class NumberReader:
         self._usual_mark = "," if delimiter == ";" else "."
 
     def learn(self, column: pa.Array) -> None:
-        """Take the mark from the first cell that could be read only one way, if none has yet."""
+        """Take the mark from the first cell with one, unless it has the other and is unclear."""
         if self._mark or not is_text(column):
             return
-        marked = pc.or_(pc.match_substring(column, "."), pc.match_substring(column, ","))
-        text = _tidied(column.filter(marked))
-        for some in (text[:100], text[100:]):
-            point, comma = (pc.match_substring_regex(some, _pattern(mark)) for mark in ".,")
-            if (first := pc.index(pc.xor(point, comma), True).as_py()) >= 0:
-                self._mark = "." if point[first].as_py() else ","
+        for cells in (column[:100], column[100:]):
+            text = _tidied(cells.filter(pc.or_(*(pc.match_substring(cells, m) for m in ".,"))))
+            point, comma = (pc.match_substring_regex(text, _pattern(mark)) for mark in ".,")
+            usual = pc.and_(pc.and_(point, comma), pc.match_substring(text, self._usual_mark))
+            if (first := pc.index(pc.or_(pc.xor(point, comma), usual), True).as_py()) >= 0:
+                only = "." if point[first].as_py() else ","
+                self._mark = self._usual_mark if usual[first].as_py() else only
                 return
 
     def read(self, column: pa.Array) -> np.ndarray:
@@ -65,7 +66,7 @@ class NumberReader:
                 "could be a fraction or a thousand times as much; name the decimal mark",
             )
         valid = pc.match_substring_regex(text, _pattern(mark))
-        _refuse(column, pc.invert(valid), f"is not a number (the decimal mark is {mark!r})")
+        _refuse(column, pc.invert(valid), f"is not a number with the decimal mark {mark!r}")
         text = pc.replace_substring_regex(text, f"[{_OTHER_MARK[mark]}{_SPACERS}]", "")
         return _floats(pc.replace_substring(text, mark, "."))
 
@@ -76,16 +77,17 @@ def is_text(column: pa.Array) -> bool:
 
 
 def is_blank(column: pa.Array) -> np.ndarray:
-    """By cell."""
-    blank = pc.equal(pc.utf8_trim_whitespace(column), "") if is_text(column) else column.is_null()
-    return np.asarray(blank.fill_null(True))
+    """By cell of text."""
+    text = column.fill_null("")
+    return np.asarray(pc.or_(pc.equal(pc.binary_length(text), 0), pc.utf8_is_space(text)))
 
 
 def has_no_numbers(column: pa.Array) -> bool:
     """Whether no cell holds a number, so that the column can only be one of categories."""
     if not is_text(column):
         return pa.types.is_dictionary(column.type) or pa.types.is_temporal(column.type)
-    numbers = pc.match_substring_regex(_tidied(column), f"{_pattern('.')}|{_pattern(',')}")
+    digits = column.filter(pc.match_substring_regex(column, r"\d"))  # so not yes or no
+    numbers = pc.match_substring_regex(_tidied(digits), f"{_pattern('.')}|{_pattern(',')}")
     return not pc.any(numbers).as_py()
 
 
@@ -94,24 +96,32 @@ def read_labels(column: pa.Array) -> pd.Series:
     if not is_text(column):
         return column.to_pandas(types_mapper=lambda kind: _nullable(kind, column.null_count))
     encoded = column.fill_null("").dictionary_encode()
-    names = pc.utf8_trim_whitespace(encoded.dictionary)
+    names = _trimmed(encoded.dictionary)
     if not pc.all(pc.string_is_ascii(names)).as_py():  # macOS writes é as e and an accent
         names = pa.array(unicodedata.normalize("NFC", name) for name in names.to_pylist())
-    distinct = in_natural_order(names.to_pandas().replace("", None)).array
+    distinct = in_natural_order(pc.if_else(pc.equal(names, ""), None, names)).array
     return pd.Series(distinct.take(np.asarray(encoded.indices)))
 
 
 def in_natural_order(labels: Any) -> pd.Series:
     """Text labels as ordered categories, which sort as numbers if they all are numbers."""
-    labels = pd.Series(labels).astype("category")
-    names = labels.cat.categories.sort_values()
+    text = pa.array(labels, pa.large_string())
+    encoded = (
+        text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text
+    ).dictionary_encode()
+    order = np.asarray(pc.sort_indices(encoded.dictionary), np.int64)
     with contextlib.suppress(pa.ArrowInvalid):
-        names = names[np.argsort(_floats(pa.array(names, pa.string())), kind="stable")]
-    return labels.cat.reorder_categories(names, ordered=True)
+        _floats(encoded.dictionary[:1])  # fails at once, where the whole would take its time
+        order = order[np.argsort(_floats(encoded.dictionary)[order], kind="stable")]
+    ranks = np.full(len(order) + 1, -1)
+    ranks[order] = np.arange(len(order))
+    kind = pd.CategoricalDtype(encoded.dictionary.take(order).to_pandas(), ordered=True)
+    return pd.Series(pd.Categorical.from_codes(ranks[encoded.indices.fill_null(-1)], dtype=kind))
 
 
 def _nullable(kind: pa.DataType, gaps: int) -> Any:
-    return pd.Int64Dtype() if gaps and pa.types.is_integer(kind) else None  # floats would merge
+    whole = pd.UInt64Dtype() if pa.types.is_unsigned_integer(kind) else pd.Int64Dtype()
+    return whole if gaps and pa.types.is_integer(kind) else None  # as floats, some would merge
 
 
 def _pattern(mark: str) -> str:
@@ -119,8 +129,15 @@ def _pattern(mark: str) -> str:
     return rf"^[+-]?((({groups}|\d+)({point}\d*)?|{point}\d+)(e[+-]?\d+)?|inf|infinity)$"
 
 
+def _trimmed(column: pa.Array) -> pa.Array:
+    """Arrow takes a quotation mark after a space for part of the value."""
+    if pc.any(pc.match_substring(column, ' "')).as_py():
+        column = pc.replace_substring_regex(column, r'^ +"(.*)"\s*$', r"\1")
+    return pc.utf8_trim_whitespace(column)
+
+
 def _tidied(column: pa.Array) -> pa.Array:
-    text = pc.replace_substring(pc.utf8_lower(pc.utf8_trim_whitespace(column)), "\u2212", "-")
+    text = pc.replace_substring(pc.utf8_lower(_trimmed(column)), "\u2212", "-")
     for words, value in ((_MISSING, None), (_TRUE, "1"), (_FALSE, "0")):
         among = pc.is_in(text, pa.array(words, text.type))
         text = pc.if_else(among, pa.scalar(value, text.type), text)

@@ -82,6 +82,9 @@ class Axes:
 def _located(index: pd.Index, key: Any, *, by_label: bool) -> tuple[np.ndarray, pd.Index | None]:
     """Positions along one axis, and their labels unless the key takes the axis away."""
     is_mask = np.ndim(key) == 1 and not isinstance(key, tuple) and np.asarray(key).dtype == bool
+    labelled = isinstance(key, pd.Series) and not isinstance(key.index, pd.RangeIndex)
+    if is_mask and labelled and list(key.index) != list(index):
+        raise IndexError("The mask's index is not the datasets' labels in order. Reindex it.")
     if isinstance(key, slice) or is_mask or not by_label:
         if isinstance(key, str):
             raise TypeError(

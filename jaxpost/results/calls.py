@@ -3,14 +3,19 @@
 import dataclasses
 from typing import Any
 
+import numpy as np
+
+from jaxpost.core.messages import nearest
 from jaxpost.core.model import Model, Values, bind, check_model
 from jaxpost.data.formulas import Formula
-from jaxpost.data.streaming import FileCall
+from jaxpost.data.streaming import columns_named
 from jaxpost.families.aggregated import with_aggregate_keywords
 from jaxpost.families.covariates import Regression
-from jaxpost.io.file import Wanted, as_file
+from jaxpost.io.file import as_file
 from jaxpost.models.censoring import with_censoring_keywords
 from jaxpost.results.problem import Problem, covariates_of, files_of
+
+_ARGUMENTS = ("prior", "priors", "formula", "method", "device", "checkpoint", "inputs", "event")
 
 
 def problem_of(
@@ -36,13 +41,15 @@ def problem_of(
             )
         if y is not None or given.keys() & {"x", "intercept"}:
             raise ValueError("The formula gives y, x and the intercept, so leave those out.")
-        parsed = Formula.of(formula)
-        data = table_for(model, parsed, data, by, given)
-        parsed = parsed.fitted(data)
-        y, known = parsed.response(data), {**known, "x": covariates_of(model, parsed, data)}
+        parsed, file = Formula.of(formula), as_file(data)
+        columns = parsed.read(file) if file else data
+        parsed = parsed.fitted(columns)
+        y, x = regression_data(model, parsed, columns)
+        data, known = beside_formula(data, by, given), {**known, "x": x}
         if isinstance(getattr(model, "base", model), Regression):
             known["intercept"] = parsed.has_intercept
     model = with_censoring_keywords(with_aggregate_keywords(model, given), given)
+    _check_keywords(model, known)
     model, known = bind(model, known, inputs)
     problem = Problem.of(model, data, y, by, known, prior)
     return dataclasses.replace(
@@ -50,11 +57,23 @@ def problem_of(
     )
 
 
-def table_for(model: Model, formula: Formula, data: Any, by: Any, known: Values) -> Any:
-    """The data as a table. A file is read whole, since its categories shape the design."""
-    if (file := as_file(data)) is None:
+def _check_keywords(model: Model, known: Values) -> None:
+    """A misspelt argument of the entry point arrives among the model's inputs."""
+    own = [*model.inputs, *model.parameters, "intercept"]
+    for name in known.keys() - set(own):
+        if (meant := nearest(name, [*own, *_ARGUMENTS])) in _ARGUMENTS and meant != name:
+            raise ValueError(f"No argument is named {name!r}. Did you mean {meant!r}?")
+
+
+def regression_data(model: Model, formula: Formula, table: Any) -> tuple[Any, Any]:
+    """y and x. A row without an outcome needs no covariates."""
+    y = formula.response(table)
+    return y, covariates_of(model, formula, table, ~np.isnan(y))
+
+
+def beside_formula(data: Any, by: Any, known: Values) -> Any:
+    """A table with the columns that the other arguments name."""
+    file, wanted = as_file(data), columns_named(by, *known.values())
+    if file is None:
         return data
-    numbers, labels, _ = FileCall(model, file, None, by, known).wanted
-    plain = [name for name in formula.columns if name not in formula.categorical]
-    (whole,) = file.pieces(Wanted(numbers, [*labels, *formula.categorical], plain))
-    return whole
+    return file.read(wanted.numbers, wanted.labels) if wanted.names else None

@@ -60,15 +60,15 @@ class Problem:
     @staticmethod
     def of(model: Model, data: Any, y: Any, by: Any, known: Values, prior: Any) -> "Problem":
         """Read and reduce the data of a call."""
-        arguments, indexes, pieces = {OUTCOME: y, "by": by, **known}, (), None
+        arguments, pieces = {OUTCOME: y, "by": by, **known}, None
+        indexes: tuple[pd.Index, ...] = ()
         if is_xarray(data) or is_xarray(y):
             data, (y, by, known, indexes) = None, without_names(model, data, y, by, known)
+            arguments["by"] = [str(index.name) for index in indexes] or arguments["by"]
         if file := as_file(data):
             call, stamp = FileCall(model, file, y, by, known), file.stamp
             streams = isinstance(model, Conjugate) and call.names_every_column
-            datasets, pieces = streaming.peeked(
-                call.pieces(streaming.PIECE_ROWS if streams else np.inf)
-            )
+            datasets, pieces = streaming.peeked(call.pieces(whole=not streams))
         else:
             datasets = read(model, data, y, by, known)
         model = model.sized(datasets.shapes)
@@ -133,6 +133,7 @@ class Problem:
     def in_first_order(self, name: str, value: Any) -> Any:
         """Column names, or a table of columns, in the order that the first call gave them."""
         if self.formula and name == "x" and is_table(value):
+            self.formula.check_new_rows()
             return covariates_of(self.model, self.formula, value)
         first: Any = self.arguments.get(name)
         order = list(first.columns) if isinstance(first, pd.DataFrame) else first
@@ -155,13 +156,13 @@ class Problem:
 def files_of(data: Any) -> tuple[Path, ...]:
     """The file that `data` is, if it is one."""
     file = as_file(data)
-    return (Path(file.path).expanduser().resolve(),) if file and file.is_regular else ()
+    return (file.location,) if file else ()
 
 
-def covariates_of(model: Model, formula: Formula, data: Any) -> np.ndarray:
+def covariates_of(model: Model, formula: Formula, data: Any, wanted: Any = True) -> np.ndarray:
     """`x` for these rows. A built-in regression adds the intercept itself."""
     built_in = isinstance(getattr(model, "base", model), Regression)
-    return formula.design(data)[:, int(built_in and formula.has_intercept) :]
+    return formula.design(data, wanted)[:, int(built_in and formula.has_intercept) :]
 
 
 def _per_dataset(

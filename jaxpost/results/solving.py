@@ -17,6 +17,7 @@ from jaxpost.core.model import Values
 from jaxpost.core.space import Space
 from jaxpost.core.trees import Static, take
 from jaxpost.data.datasets import CHANGED_IN_PLACE, Part
+from jaxpost.data.streaming import StreamedPart
 from jaxpost.engines.blended import BlendedSolution
 from jaxpost.engines.derived import JointSolution
 from jaxpost.engines.exact import ExactSolution, restricted
@@ -181,8 +182,11 @@ def _log_likelihood(problem: Problem, point: ByName, shape: tuple[int, ...]) -> 
         for members in passes[:, part.positions]:
             found = part.datasets.total(model, _log_density, Static(model), take(point, members))
             total[members] += found.statistics.sums[0]
+    # A streamed file was merged in another order, and has its own check.
+    streamed = any(isinstance(part, StreamedPart) for part in problem.parts)
     pairs = zip(jax.tree.leaves(again), jax.tree.leaves(problem.reduced), strict=True)
-    if not all(np.allclose(abs(a), abs(b), 1e-9, 0, equal_nan=True) for a, b in pairs):
+    differ = ((a, b) for a, b in pairs if not streamed and not np.array_equal(a, b))
+    if not all(np.allclose(abs(a), abs(b), 1e-9, 0, equal_nan=True) for a, b in differ):
         raise ValueError(CHANGED_IN_PLACE)
     return total
 

@@ -11,8 +11,8 @@ from jaxpost.data.tables import is_names, is_table, is_xarray
 from jaxpost.io.file import as_file
 from jaxpost.priors import named
 from jaxpost.results.axes import Axes
-from jaxpost.results.calls import table_for
-from jaxpost.results.problem import Problem, covariates_of, files_of
+from jaxpost.results.calls import beside_formula, regression_data
+from jaxpost.results.problem import Problem, files_of
 
 
 def extended(problem: Problem, data: Any, y: Any, by: Any, keywords: Values) -> Problem:
@@ -26,8 +26,10 @@ def extended(problem: Problem, data: Any, y: Any, by: Any, keywords: Values) -> 
     arguments, files = {**_reusable(problem, has_names), **given}, problem.files + files_of(data)
     y, by = arguments.pop(OUTCOME, None), arguments.pop("by", None)
     if (formula := problem.formula) and y is None:
-        data = table_for(problem.model, formula, data, by, arguments)
-        y, arguments["x"] = formula.response(data), covariates_of(problem.model, formula, data)
+        formula.check_new_rows()
+        columns = formula.read(file) if (file := as_file(data)) else data
+        data = beside_formula(data, by, arguments)
+        y, arguments["x"] = regression_data(problem.model, formula, columns)
     if lacking := [n for n in problem.known if n not in arguments]:
         raise ValueError(f"The new rows need their own `{lacking[0]}`.")
     model, known = bind(problem.model, arguments, None)

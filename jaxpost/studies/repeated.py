@@ -19,8 +19,9 @@ from jaxpost.core.status import has_numbers, warn
 from jaxpost.families.base import Conjugate
 from jaxpost.io.checkpoint import Checkpoint, Folder
 from jaxpost.priors.named import DEFAULT
+from jaxpost.results.answers import equal_tails
 from jaxpost.results.calls import problem_of
-from jaxpost.results.posterior import Posterior, equal_tails
+from jaxpost.results.posterior import Posterior
 from jaxpost.results.problem import DEFAULT_TOLERANCE
 from jaxpost.results.solving import solve
 from jaxpost.studies.decision import Decision

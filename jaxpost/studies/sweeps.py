@@ -89,9 +89,8 @@ class Sweep(Posterior):
                 votes.add(block)
         columns = moves.columns(self._elements.names) if moves else {}
         if votes:
-            columns = {
-                title: c for title, c in columns.items() if title != "failed"
-            } | votes.columns()
+            columns.pop("failed", None)  # the decision's own count comes last
+            columns |= votes.columns()
         axes = votes.axes if votes else datasets
         table = axes.table(columns, np.arange(axes.count))
         key = "range" if votes else "shift"
@@ -101,6 +100,10 @@ class Sweep(Posterior):
         """Some datasets under every prior; or, by a prior's label, every dataset under that one."""
         if not (isinstance(key, str) and key in self.priors):
             return super().__getitem__(key)
+        if self.labels is not None and key in self.labels:
+            raise KeyError(
+                f"{key!r} labels a prior and a dataset. For the dataset, write [[{key!r}]]."
+            )
         return self._under(self.priors.index(key))
 
     @on_own_devices
@@ -109,7 +112,7 @@ class Sweep(Posterior):
         some = self._selected(number * datasets.count + np.arange(datasets.count), datasets)
         problem = dataclasses.replace(some._problem, prior=self.priors[number])
         plain = Posterior(problem, some._solution, datasets.shape)
-        kept = {name: vars(some)[name] for name in ("axes", "_taken_from", "_is_derived")}
+        kept = {name: vars(some)[name] for name in ("axes", "_whole", "_streams", "_is_derived")}
         return plain._variant(Recipe(Sweep._under, (self, number)), **kept)
 
     def _refitted(self, problem: Problem) -> "Sweep":

@@ -84,7 +84,8 @@ def tipping_points(
         raise TypeError("`prior` is a function of one value, as in lambda m: jp.priors.Beta(m, m).")
     with using(device):
         problem = problem_of(model, data, y, by, known, inputs, DEFAULT, method, tol, formula)
-        study = {"study": "tipping", "decision": decision, "prior": prior, "over": tuple(over)}
+        priors = checkpoint and (prior, prior(np.array(over, float)))
+        study = {"study": "tipping", "decision": decision, "prior": priors, "over": tuple(over)}
         kept = Checkpoint(checkpoint, study | problem.settings)
         return _table_of_flips(problem, decision, prior, over, kept)
 

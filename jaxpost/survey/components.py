@@ -132,84 +132,82 @@ def _by_scoring(piece: Piece, causes: np.ndarray, prior: str, settings: np.ndarr
     return Surveyed(causes, True, True, list(_nonempty(whole, causes == 0)))
 
 
+class _Found(NamedTuple):
+    """By target."""
+
+    peak: Peak
+    probe: Probe
+    causes: np.ndarray
+    counts: np.ndarray
+    """Of separate peaks."""
+    hard: np.ndarray
+    """The targets that needed the thorough search."""
+    several: Peak | None
+    """For each of those, its peaks."""
+
+
 def _by_probing(
     targets: Targets, outline: Outline, settings: np.ndarray, trusted: bool
 ) -> tuple[np.ndarray, list[Components]]:
     """With `trusted`, the posteriors are known to be proper."""
     count, parts = len(targets), len(settings)
-    members, each = _with_settings(targets, settings), take(outline, np.arange(count).repeat(parts))
-    first = peaks.quick_search(members, each)
-    found, probe = first.peak, _probed(members, first.peak, each.commonest)
-    causes, counts = probe.cause.copy(), np.ones_like(probe.cause, int)
-    hard = (
-        ~first.settled
-        | peaks.ran_away(members, found)
-        | probe.bumpy
-        | peaks.has_rival(members, each, found)
-    )
-    if trusted:
-        causes[:] = 0
-    endless = (causes == Cause.ENDLESS_TAIL) & first.settled
-    hard = np.flatnonzero((hard | (causes == Cause.UNCLEAR_TAIL)) & ~endless)
-    several = None
-    if len(hard):
-        some = members.take(hard)
-        several, counts[hard], why = peaks.thorough_search(
-            some, take(each, hard), take(Search(*first), hard)
-        )
-        put(found, hard, take(several, (slice(None), 0)))
-        put(probe, hard, _probed(some, take(found, hard), each.commonest[hard]))
-        if trusted:
-            causes[hard] = np.where(why == Cause.NO_PEAK, Cause.LOST, why)
-        else:
-            causes[hard] = np.where(why > 0, why, probe.cause[hard])
-
-    causes, counts = causes.reshape(count, parts), counts.reshape(count, parts)
-    masses = np.where(
-        causes == 0,
-        np.asarray(
-            found.height + np.log(np.diagonal(found.basis, axis1=1, axis2=2)).sum(axis=1)
-        ).reshape(count, parts),
-        -np.inf,
-    )
-    alive = (causes == 0) & (masses > masses.max(axis=1, keepdims=True) - _NEGLIGIBLE)
-    # A setting that the data rule out has no mass, and is no fault.
-    faults = np.where(
-        (causes == Cause.NOTHING_FINITE) & alive.any(axis=1, keepdims=True), 0, causes
-    )
-    verdict = np.where(faults > 0, faults, len(Cause)).min(axis=1) % len(Cause)
-    crowded = (alive & (counts > (MOST_PEAKS if parts == 1 else 1))).any(axis=1)
-    verdict = np.where((verdict == 0) & crowded, Cause.SEVERAL_PEAKS, verdict).astype(np.int8)
-    lacking = (
-        (probe.lacking & (causes == 0).reshape(-1, 1, 1, 1))
-        .reshape(count, parts, *probe.lacking.shape[1:])
-        .any(axis=1)
-    )
+    each = take(outline, np.arange(count).repeat(parts))
+    found = _searched(_with_settings(targets, settings), each, trusted)
+    peak, probe, causes, counts = _unflat(found[:4], count)
+    verdict, alive = _verdicts(peak, causes, counts)
+    lacking = (probe.lacking & (causes == 0)[..., None, None, None]).any(axis=1)
     whole = Components(
-        np.arange(count),
-        _unflat(found, count),
-        alive,
-        lacking,
-        outline.commonest,
-        _unflat(probe.ridges, count),
-        settings,
+        np.arange(count), peak, alive, lacking, outline.commonest, probe.ridges, settings
     )
-    widths = (
-        2 ** np.ceil(np.log2(counts[:, 0].clip(1, MOST_PEAKS))).astype(int)
-        if parts == 1
-        else np.ones(count, int)
+    # Powers of two, so that few shapes are compiled.
+    widths = 2 ** np.ceil(np.log2(counts[:, 0].clip(1, MOST_PEAKS if parts == 1 else 1))).astype(
+        int
     )
-    groups = list(_nonempty(whole, has_numbers(verdict) & (widths == 1)))
-    for width in np.unique(widths[has_numbers(verdict) & (widths > 1)]):
-        group = whole.take(has_numbers(verdict) & (widths == width))
-        shared_out = take(several, (np.searchsorted(hard, group.positions), slice(width)))
-        every = np.ones((len(group.positions), width), bool)
+    solved = has_numbers(verdict)
+    groups = list(_nonempty(whole, solved & (widths == 1)))
+    for width in np.unique(widths[solved & (widths > 1)]):
+        group = whole.take(solved & (widths == width))
+        own = take(found.several, (np.searchsorted(found.hard, group.positions), slice(width)))
+        every, no_settings = np.ones((len(group.positions), width), bool), np.zeros((width, 0))
         groups.append(
-            dataclasses.replace(
-                group, peaks=shared_out, alive=every, ridges=None, settings=np.zeros((width, 0))
-            )
+            dataclasses.replace(group, peaks=own, alive=every, ridges=None, settings=no_settings)
         )
     return verdict, groups
+
+
+def _searched(targets: Targets, outline: Outline, trusted: bool) -> _Found:
+    """A quick search and a probe for all, and a thorough search where either leaves a doubt."""
+    first = peaks.quick_search(targets, outline)
+    peak, probe = first.peak, _probed(targets, first.peak, outline.commonest)
+    causes, counts = probe.cause * (not trusted), np.ones_like(probe.cause, int)
+    doubtful = ~first.settled | probe.bumpy | (causes == Cause.UNCLEAR_TAIL)
+    doubtful |= peaks.ran_away(targets, peak) | peaks.has_rival(targets, outline, peak)
+    hard = np.flatnonzero(doubtful & ~((causes == Cause.ENDLESS_TAIL) & first.settled))
+    if not len(hard):
+        return _Found(peak, probe, causes, counts, hard, None)
+    some = targets.take(hard)
+    several, counts[hard], why = peaks.thorough_search(
+        some, take(outline, hard), take(Search(*first), hard)
+    )
+    put(peak, hard, take(several, (slice(None), 0)))
+    put(probe, hard, _probed(some, take(peak, hard), outline.commonest[hard]))
+    if trusted:
+        causes[hard] = np.where(why == Cause.NO_PEAK, Cause.LOST, why)
+    else:
+        causes[hard] = np.where(why > 0, why, probe.cause[hard])
+    return _Found(peak, probe, causes, counts, hard, several)
+
+
+def _verdicts(peak: Peak, causes: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From (datasets, settings): each dataset's cause, and which of its settings have mass."""
+    log_volumes = np.log(np.diagonal(peak.basis, axis1=-2, axis2=-1)).sum(axis=-1)
+    masses = np.where(causes == 0, peak.height + log_volumes, -np.inf)
+    alive = (causes == 0) & (masses > masses.max(axis=1, keepdims=True) - _NEGLIGIBLE)
+    # A setting that the data rule out has no mass, and is no fault.
+    ruled_out = (causes == Cause.NOTHING_FINITE) & alive.any(axis=1, keepdims=True)
+    verdict = np.where((causes > 0) & ~ruled_out, causes, len(Cause)).min(axis=1) % len(Cause)
+    crowded = (alive & (counts > (MOST_PEAKS if counts.shape[1] == 1 else 1))).any(axis=1)
+    return np.where((verdict == 0) & crowded, Cause.SEVERAL_PEAKS, verdict).astype(np.int8), alive
 
 
 def _probed(targets: Targets, found: Peak, commonest: np.ndarray) -> Probe:

@@ -110,12 +110,8 @@ class Curve(NamedTuple):
         masses = self.roots**_ROOT
         return masses / masses.sum()
 
-    def below(self, x: Array) -> Array:
-        """P(X <= x)."""
-        return Cumulative.of(self.roots).below(self.axis.fraction(x))
-
     def quantile(self, area: Array) -> Array:
-        """The inverse of `below`."""
+        """The points with these areas below them."""
         return self.axis.position(Cumulative.of(self.roots).quantile(area))[0]
 
 

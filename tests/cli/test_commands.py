@@ -179,6 +179,12 @@ def test_study_commands(run):
     assert all(Path(name).stat().st_size > 1000 for name in ("a.png", "b.svg", "c.pdf"))
 
 
+def test_a_checkpoint_is_refused_after_the_prior_has_changed(run):
+    line = f"tipping {AB_DATA} --over m=0.5:500 --checkpoint kept --prior"
+    assert run(f"{line} Beta(0.2*m,0.8*m)", AB) == run(f"{line} Beta(0.2*m,0.8*m)", AB)
+    assert "changed: prior" in run(f"{line} Beta(0.1*m,0.8*m)", AB)[2]
+
+
 @pytest.mark.parametrize("prior", ["Betta(1,2)", "Beta(1,", "open('x').read()", "Beta(m,1)"])
 def test_prior_on_the_command_line_is_never_run(run, prior):
     code, _, notes = run(f"sweep {AB_DATA} --prior {prior}", AB)

@@ -54,6 +54,8 @@ VARIANTS = {
     "header in another case": CLEAN.replace("site,log y", ' SITE , "Log  Y"'),
     "comma in a name": EUROPEAN.replace("\n", ";\n").replace("y;", "y;size, kg", 1),
     "rows end in a delimiter": CLEAN.replace("\n", ",\n").replace("y,", "y", 1),
+    "name over two lines": CLEAN.replace("log y", '"log\ny"'),
+    "space before a quote": CLEAN.replace("007,1e-7", ' "007", "1e-7"'),
     "decomposed accent": CLEAN.replace("ü", "u\u0308"),
     "typeset minus, missing as text": CLEAN.replace("-0", "\u22120").replace("ch,", "ch,#N/A"),
 }
@@ -119,6 +121,7 @@ def test_workbook(read, tmp_path):
         ("site,log y\na,1\n\nSource: us\n", "Row 4 has 1 field"),
         ('site,log y,note\na,1,"5 inch\nb,2,\nc,3,\n', "Row 2 has a quotation mark"),
         ("site,log y\na,1\nb,2\nTotal,3\n,\n", "Row 4 holds the total"),
+        ("site;log y\na;1,500\na;2.5\n", "Row 3, column 'log y': '2.5' is not a number"),
         ("site,logy\na,1\n", "Did you mean 'logy'"),
         ("site,Log y,LOG Y\na,1,2\n", "more than one column"),
         ("site,log y\n,\n", "no rows"),
@@ -128,6 +131,20 @@ def test_workbook(read, tmp_path):
 def test_what_is_unclear_is_named_with_its_place(read, content, message):
     with pytest.raises(ValueError, match=message):
         read(content)
+
+
+def test_a_last_row_is_kept_unless_it_is_named_as_a_total(read):
+    assert list(read("site,log y\na,1\nb,2\nSumter,3\n")["log y"]) == [1, 2, 3]
+
+
+def test_numbers_in_a_workbook_have_no_decimal_mark(read, tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["site", "log y"], [], ["a", "1,5"], [0.5, 1.234], ["c", -2.5e-20]]:
+        book.active.append(row)
+    book.active.merge_cells("B1:B2")
+    book.save(tmp_path / "f.xlsx")
+    table = read(None, "f.xlsx")
+    assert (list(table["log y"]), table["site"][1]) == ([1.5, 1.234, -2.5e-20], "0.5")
 
 
 def test_the_decimal_mark_can_be_named(read):

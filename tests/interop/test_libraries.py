@@ -65,6 +65,38 @@ def test_formula_keeps_its_coding_for_new_rows():
         post.predict(1, x=pd.DataFrame({"floor": [1], "region": ["south"]}))
 
 
+@pytest.mark.parametrize("first", ["category", "text", "file"])
+def test_levels_match_whether_they_come_as_numbers_or_text(first, tmp_path):
+    rows = pd.DataFrame({"k": [1, 1, 2, 2, 10, 10, 5], "y": [0, 0.1, 5, 5.1, 1, 1.1, np.nan]})
+    rows.to_csv(path := tmp_path / "rows.csv", index=False)
+    data = path if first == "file" else rows.astype({"k": str if first == "text" else first})
+    formula = "center(y) ~ C(k)" if first == "file" else "center(y) ~ k"
+    post = jp.fit(jp.LinearRegression(), data, formula=formula).update(rows[2:]).update(path)
+    medians = np.median(post.predict(2000, 0, x={"k": [1, 2.0, 10]}), axis=0)
+    close(medians + rows.y.mean(), [0.05, 5.05, 1.05], 0, 0.01)
+    assert list(
+        jp.fit(jp.Normal(), path, y="y", by="k", sigma=1, prior=jp.priors.Normal(0, 1))
+        .update(rows)
+        .labels
+    ) == ["1", "2", "5", "10"]
+
+
+@pytest.mark.parametrize("formula", ["y ~ C(k) + k:x", "y ~ v", "y ~ I(v == 'yes') + Q('x')"])
+def test_a_formula_means_the_same_in_a_file(formula, tmp_path):
+    rows = pd.DataFrame({"k": [1, 2, 10] * 4, "v": ["yes", "no", "none", "yes"] * 3})
+    rows = rows.assign(x=RANDOM.normal(size=12), y=RANDOM.normal(size=12))
+    rows.to_csv(path := tmp_path / "rows.csv", index=False)
+    found, wanted = (jp.fit(jp.LinearRegression(), d, formula=formula) for d in (path, rows))
+    pd.testing.assert_frame_equal(found.summary(), wanted.summary())
+
+
+def test_a_term_that_depends_on_other_rows_is_not_applied_to_new_ones():
+    post = jp.fit(jp.LinearRegression(), HOMES, formula="radon ~ I(floor - floor.mean())")
+    for call in (lambda: post.update(HOMES), lambda: post.predict(1, x={"floor": [1]})):
+        with pytest.raises(ValueError, match="depends on the other rows"):
+            call()
+
+
 @pytest.mark.parametrize(
     ("formula", "mean"),
     [
@@ -140,6 +172,9 @@ def test_xarray_is_lined_up_by_name():
         jp.Poisson(), xr.Dataset({"k": COUNTS, "t": exposure}), y="k", by="year", exposure="t"
     )
     close(pooled.mean()["rate"], (COUNTS.sum(["visit", "site"]) + 0.5) / 15)
+    square = COUNTS[:3, 0]
+    twice = jp.fit(jp.Poisson(), y=square).update(y=square.T)
+    close(twice.mean()["rate"], (2 * square.sum("year") + 0.5) / 6)
     with pytest.raises(ValueError, match="coordinates along 'site'"):
         jp.fit(jp.Poisson(), y=COUNTS, exposure=exposure[:1])
 

@@ -1,11 +1,13 @@
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
 
 import jaxpost as jp
+from jaxpost.core.fingerprint import fingerprint
 from jaxpost.data import datasets, grouping, streaming
 from jaxpost.engines import integrals, stacked
 from jaxpost.io import formats
@@ -28,7 +30,7 @@ NUMBERS = ["mean", "sd", "median", "lower", "upper"]
 
 @pytest.fixture(params=["rows.csv", "rows.parquet"])
 def long_file(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(streaming, "PIECE_ROWS", 200)
+    monkeypatch.setattr(streaming, "PIECE_VALUES", 400)
     monkeypatch.setattr(formats, "_BLOCK_BYTES", 4096)
     monkeypatch.setattr(formats, "_BATCH_ROWS", 100)
     path = tmp_path / request.param
@@ -56,9 +58,9 @@ def test_a_streamed_file_gives_the_posterior_of_its_table(long_file, model, colu
 
 
 def test_a_streamed_file_is_read_again_for_its_rows_unless_it_changed(long_file):
-    call = dict(y="k", by="g", prior=jp.priors.Gamma(2, 1))
-    first, second = (jp.fit(jp.Poisson(), long_file, **call) for _ in range(2))
-    close(first.log_evidence(), jp.fit(jp.Poisson(), ROWS, **call).log_evidence())
+    call = dict(y="x", by="g", prior=jp.priors.NormalInverseGamma(0, 1, 2, 2))
+    first, second = (jp.fit(jp.Normal(), long_file, **call) for _ in range(2))
+    close(first.log_evidence(), jp.fit(jp.Normal(), ROWS, **call).log_evidence())
     long_file.write_bytes(long_file.read_bytes()[:-1])
     with pytest.raises(ValueError, match="has changed"):
         second.log_evidence()
@@ -154,6 +156,20 @@ def test_a_checkpoint_knows_its_data_and_the_code_of_its_model(tmp_path):
         sweep_of([1, 3], "-(y - mu) ** 2")
     with pytest.raises(ValueError, match=r"changed: model\."):
         sweep_of([1, 2], "-(y - mu) ** 4")
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda c: jax.vmap(lambda x: c * x),
+        lambda c: jax.jit(lambda x: c * x),
+        lambda c: np.vectorize(lambda x: c * x),
+        lambda c: type("Settings", (), {"c": c})(),
+        lambda c: pd.DataFrame({c: [1]}),
+    ],
+)
+def test_a_fingerprint_sees_a_number_wherever_it_is_held(holding):
+    assert fingerprint(holding(1)) == fingerprint(holding(1)) != fingerprint(holding(2))
 
 
 def test_very_many_shuffled_groups_go_by_bands(monkeypatch):
