@@ -140,7 +140,7 @@ def custom_draws(random: Generator, count: int) -> Contest:
     return _more_of_custom(random, count, lambda posterior: posterior.sample(1000, seed=0))
 
 
-@row(1, 1000)
+@row(1, 100)
 def custom_predictive(random: Generator, count: int) -> Contest:
     """With 1,000 new outcomes, by inverting the density."""
     return _more_of_custom(random, count, lambda posterior: posterior.predict(1000, seed=0))
@@ -208,7 +208,7 @@ def exponential_family(random: Generator, count: int) -> Contest:
     )
 
 
-@row(1, 1000)
+@row(1, 200)
 def student_t(random: Generator, count: int) -> Contest:
     """Datasets of 50 under the built-in t, with three parameters and a gamma prior on the df."""
     y = random.standard_t(4, (count, 50))
@@ -273,7 +273,7 @@ def _logistic_posteriors(random: Generator, count: int, covariates: int) -> Cont
     )
 
 
-@row(1, 1000)
+@row(1, 200)
 def five_parameters(random: Generator, count: int) -> Contest:
     """Logistic regressions of 200 rows and 4 covariates under Jeffreys' prior; limits and means."""
     return _logistic_posteriors(random, count, 4)

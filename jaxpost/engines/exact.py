@@ -40,7 +40,8 @@ class ExactSolution(Solution):
     ) -> None:
         self._free, self._prior, self._log_likelihood = free, prior, likelihood
         self.shapes = {name: family.parameters[name].shape for name in free}
-        self._cost = max(1, sum(leaf[0].size for leaf in jax.tree.leaves(data.statistics)) // 4)
+        # An update is so little work that its chunks must be long to outweigh the cost of a call.
+        self._cost = max(4, sum(leaf[0].size for leaf in jax.tree.leaves(data.statistics))) / 20
         self._law, self.causes = map_datasets(
             _update, prior, data.statistics, data.causes, shared=Static(family), cost=self._cost
         )

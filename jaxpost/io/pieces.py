@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from jaxpost.batch.workers import in_threads
 from jaxpost.io import values
 from jaxpost.io.formats import Cells
 from jaxpost.io.header import Wanted
@@ -17,7 +18,7 @@ _TOTAL = re.compile(
 
 
 class _Rows(NamedTuple):
-    columns: dict[str, pa.Array]
+    columns: dict[str, Any]
     places: np.ndarray
     """Among all the rows of the file, blank ones included."""
     last: list[Any]
@@ -29,12 +30,16 @@ def pieces_of(
 ) -> Iterator[dict[str, Any]]:
     """Columns by the names that were asked for, about so many rows at a time."""
     reader, sums = values.NumberReader(decimal, cells.header.delimiter), dict[str, Any]()
-    positions, run = {name: cells.header.position(name) for name in wanted.names}, None
-    for run in _runs(_filled(cells, positions), rows):
-        piece = _converted(run, wanted, reader, cells)
-        numeric = {name: c for name, c in piece.items() if isinstance(c, np.ndarray)}
+    positions = {name: cells.header.position(name) for name in wanted.names}
+    # Numbers go in order, since the first settle the decimal mark. Hashing labels takes longer.
+    runs = (
+        _with_numbers(run, wanted, reader, cells) for run in _runs(_filled(cells, positions), rows)
+    )
+    run = None
+    for run in in_threads(_with_labels, runs, at_once=2):
+        numeric = {name: c for name, c in run.columns.items() if isinstance(c, np.ndarray)}
         sums = {name: sums.get(name, 0) + np.nansum(c, axis=0) for name, c in numeric.items()}
-        yield piece
+        yield run.columns
     if run is None:
         raise ValueError("It has a header but no rows.")
     is_sum = any(
@@ -84,21 +89,25 @@ def _joined(run: list[_Rows]) -> _Rows:
     return _Rows({name: column(name) for name in run[0].columns}, places, run[-1].last)
 
 
-def _converted(
-    run: _Rows, wanted: Wanted, reader: values.NumberReader, cells: Cells
-) -> dict[str, Any]:
-    columns = run.columns
-    textual = [*wanted.labels, *(n for n in wanted.either if values.has_no_numbers(columns[n]))]
-    numeric = [name for name in columns if name in wanted.numbers or name not in textual]
-    piece = {name: values.read_labels(columns[name]) for name in textual}
-    coded = (name for name in numeric if pa.types.is_dictionary(columns[name].type))
-    columns = columns | {name: columns[name].dictionary_decode() for name in coded}
-    for name in numeric:
+def _with_numbers(run: _Rows, wanted: Wanted, reader: values.NumberReader, cells: Cells) -> _Rows:
+    columns = dict(run.columns)
+    numeric = [
+        *wanted.numbers,
+        *(n for n in wanted.either if not values.has_no_numbers(columns[n])),
+    ]
+    for name in (numeric := list(dict.fromkeys(numeric))):
+        if pa.types.is_dictionary(columns[name].type):
+            columns[name] = columns[name].dictionary_decode()
         reader.learn(columns[name])
     for name in numeric:
         try:
-            piece[name] = reader.read(columns[name])
+            columns[name] = reader.read(columns[name])
         except values.BadCell as error:
             row = cells.row_number(int(run.places[error.index]))
             raise ValueError(f"Row {row}, column {name!r}: {error}.") from None
-    return piece
+    return run._replace(columns=columns)
+
+
+def _with_labels(run: _Rows) -> _Rows:
+    cells = {name: c for name, c in run.columns.items() if not isinstance(c, np.ndarray)}
+    return run._replace(columns=run.columns | {n: values.read_labels(c) for n, c in cells.items()})

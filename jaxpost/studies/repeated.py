@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,11 +11,9 @@ import pandas as pd
 from jaxpost.batch.devices import using
 from jaxpost.batch.draws import checked_seed
 from jaxpost.batch.progress import tracked
-from jaxpost.batch.workers import side_by_side
 from jaxpost.core.model import Model, Values
 from jaxpost.core.space import element_names
 from jaxpost.core.status import has_numbers, warn
-from jaxpost.families.base import Conjugate
 from jaxpost.io.checkpoint import Checkpoint, Folder
 from jaxpost.priors.named import DEFAULT
 from jaxpost.results.answers import equal_tails
@@ -193,16 +190,8 @@ def _run(
     shape = len(cells), len(axis.labels), len(names)
     sums: dict[str, np.ndarray] = {}
     exact = np.zeros(shape, bool)
-    batches = study.batches(reps, seed)
-
-    def kept_piece(number: int) -> Any:
-        return kept.piece(number, functools.partial(piece, batches[number]))
-
-    # A closed form is mostly the host's work, which only whole batches can share among the cores.
-    numbers, on_host = range(len(batches)), isinstance(experiment.model, Conjugate)
-    rest = side_by_side(kept_piece, numbers[1:]) if on_host else map(kept_piece, numbers[1:])
-    pieces = itertools.chain(map(kept_piece, numbers[:1]), rest)
-    for _, (covered, is_exact, totals) in zip(tracked(numbers, "Fitting"), pieces, strict=True):
+    for number, make in tracked(list(enumerate(study.batches(reps, seed))), "Fitting replicates"):
+        covered, is_exact, totals = kept.piece(number, functools.partial(piece, make))
         exact[covered] = is_exact
         for title, total in totals.items():
             with np.errstate(invalid="ignore"):

@@ -35,6 +35,7 @@ def test_a_distant_limit_breaks_the_symmetry():
     close(many[:4], exact, 1e-6)
 
 
+@pytest.mark.slow
 def test_a_known_component_far_away_is_not_tabulated_over():
     @jp.model(support=jp.real, mu=jp.real)
     def mixture(y, mu):
@@ -44,6 +45,7 @@ def test_a_known_component_far_away_is_not_tabulated_over():
     close(prior.log_prob({"mu": np.tile(mu, 2500)})[:2], prior.log_prob({"mu": mu}), 1e-5)
 
 
+@pytest.mark.slow
 def test_growth_curve_in_calendar_years():
     points = {"top": 300.0, "middle": 1900.0, "width": 40.0, "sd": np.array([1.0, 2, 4])}
     for blocks in (None, [["top", "middle", "width"], "sd"]):
