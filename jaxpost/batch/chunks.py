@@ -51,15 +51,21 @@ def map_datasets(
     shared: Tree = None,
     cost: float = 1,
     hurried: bool = False,
+    at_once: int | None = None,
 ) -> Tree:
-    """Apply `function(shared, *one_of_each)` along the leading axis of NumPy trees."""
+    """Apply `function(shared, *one_of_each)` along the leading axis of NumPy trees.
+
+    `at_once` limits the chunks under way, where one dataset is more than a chunk should hold.
+    """
     count = len(jax.tree.leaves(each)[0])
 
     def cut(start: int, length: int) -> Tree:
         return jax.tree.map(lambda leaf: padded(leaf[start : start + length], length), each)
 
     length = chunk_length(0 if hurried else count, cost)
-    return _mapped(_vectorised(function), shared, cut, count, length, each, hurried=hurried)
+    return _mapped(
+        _vectorised(function), shared, cut, count, length, each, hurried=hurried, at_once=at_once
+    )
 
 
 def map_elements(function: Callable[..., Tree], *trees: Tree, cost: float = 1) -> Tree:
@@ -111,6 +117,7 @@ def _mapped(
     source: Tree,
     *,
     hurried: bool = False,
+    at_once: int | None = None,
 ) -> Tree:
     """`function(shared, cut(start, length))` over all chunks; `cut` reads from `source`."""
     devices = devices_for(count, length)
@@ -124,5 +131,7 @@ def _mapped(
         put(whole, slice(start, start + length), jax.tree.map(lambda a: a[: count - start], found))
 
     starts = range(0, max(count, 1), length)
-    run_chunks(lambda start: run(shared, cut(start, length)), store, starts, (shared, source))
+    run_chunks(
+        lambda start: run(shared, cut(start, length)), store, starts, (shared, source), at_once
+    )
     return whole

@@ -46,6 +46,7 @@ def run_chunks(
     store: Callable[[Chunk, Tree], None],
     chunks: Sequence[Chunk],
     work: Tree,
+    at_once: int | None = None,
 ) -> None:
     """`store(chunk, compute(chunk))` in NumPy, for the first chunk and then for the rest.
 
@@ -53,7 +54,7 @@ def run_chunks(
     `work` is whatever the results depend on, which processes that share them must agree about.
     """
     devices = current()
-    at_once = CHUNKS_IN_FLIGHT if devices.accelerated else None
+    at_once = CHUNKS_IN_FLIGHT if devices.accelerated else at_once
 
     def fetch(chunk: Chunk) -> Tree:
         return jax.tree.map(np.asarray, compute(chunk))

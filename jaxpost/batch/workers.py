@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -51,7 +52,7 @@ def in_threads(
     try:
         for task in itertools.chain(start, tasks):
             pending.append((_pool().submit(_run, devices, work, task), task))
-            if len(pending) >= (at_once or 2 * _thread_count() + 1):
+            if len(pending) >= min(at_once or sys.maxsize, 2 * _thread_count() + 1):
                 yield oldest()
         while pending:
             yield oldest()

@@ -29,6 +29,7 @@ from jaxpost.targets.target import WINDOW, Frame, Target
 _PIECE_VALUES, _PIECE_DATASETS = 2**22, 2**15
 _HURRIED_WORK = 2**22  # below this, compiling takes far longer than running
 _INTEGRAL_COST = 64
+_NODES_AT_ONCE = 2**22  # over all threads; each takes about a hundred bytes
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Targets:
             shared=(self.frame, shared),
             cost=cost,
             hurried=hurried,
+            at_once=max(1, _NODES_AT_ONCE // nodes),
         )
 
 
