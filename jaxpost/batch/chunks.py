@@ -7,6 +7,7 @@ The functions given here must be long-lived objects: compiled code is cached on 
 import functools
 import math
 import sys
+import threading
 from collections.abc import Callable
 
 import jax
@@ -20,14 +21,12 @@ from jaxpost.core.trees import Tree, put
 _SMALL_DATASETS, _SMALL_ELEMENTS = 32, 16  # how many times shorter a small chunk is
 _MOST_SMALL_CHUNKS = 4
 
-
-class _OneOff:
-    active = False
+_one_off = threading.Event()
 
 
 def expect_one_call() -> None:
     """For a process that will soon end, in which small work is not worth compiling well."""
-    _OneOff.active = True
+    _one_off.set()
 
 
 def chunk_length(count: int, cost: float, divisor: int = _SMALL_DATASETS) -> int:
@@ -85,7 +84,7 @@ def map_elements(function: Callable[..., Tree], *trees: Tree, cost: float = 1) -
         return jax.tree.map(of_leaf, spread)
 
     length = chunk_length(count, cost, _SMALL_ELEMENTS)
-    hurried = _OneOff.active and length < chunk_length(sys.maxsize, cost)
+    hurried = _one_off.is_set() and length < chunk_length(sys.maxsize, cost)
     found = _mapped(_sharing_nothing(function), None, cut, count, length, trees, hurried=hurried)
     return jax.tree.map(lambda flat: flat.reshape(shape), found)
 

@@ -19,7 +19,7 @@ from jaxpost.io.header import Wanted
 _INTERCEPT = "Intercept"
 _CATEGORY = re.compile(r"C\(\s*(\w+|`[^`]+`)\s*(,.*)?\)")
 _QUOTED = re.compile(r"""\bQ\(['"](.*?)['"]\)""")
-_TRIAL_ROWS = 30
+_TRIAL_ROWS, _MOST_LEVELS = 30, 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,6 +83,12 @@ class Formula:
             n: c.cat.remove_unused_categories() for n, c in frame.select_dtypes("category").items()
         }
         frame = frame.assign(**used)
+        for name in used.keys() | _within_c(_factors(self.covariates)):
+            if (count := frame[name].nunique()) > _MOST_LEVELS:
+                raise ValueError(
+                    f"Column {name!r} has {count:,} categories, and {_MOST_LEVELS:,} are allowed. "
+                    "If they label the datasets, give it as `by`."
+                )
         matrices = [self._matrix(side, frame) for side in (self.outcome, self.covariates)]
         if matrices[0].shape[1] != 1:
             raise ValueError(f"The left side of {self.text!r} must be one numeric column.")

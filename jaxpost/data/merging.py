@@ -56,16 +56,13 @@ def one_after_another(runs: Iterable[Labelled]) -> Labelled:
 
 def _end_to_end(first: pd.Index, second: pd.Index) -> pd.Index | pd.Series:
     """A file's labels are text, and then others match them by how they are written."""
-    texts = [np.asarray(each.dropna()[:1]).tolist() for each in (first, second)]
-    is_text = [isinstance(some[0], str) for some in texts if some]
-    if len(set(is_text)) > 1:
-        first, second = (
-            i if t else as_text(i) for i, t in zip((first, second), is_text, strict=True)
-        )
-    both, from_file = (
-        first.append(second),
-        any(getattr(i, "ordered", False) for i in (first, second)),
-    )
+    from_file = any(getattr(each, "ordered", False) for each in (first, second))
+    is_text = [isinstance(v, str) for each in (first, second) for v in each.dropna()[:1]]
+    if is_text == [False, True]:
+        first = as_text(first)
+    if is_text == [True, False]:
+        second = as_text(second)
+    both = first.append(second)
     if not (from_file and any(is_text)) or isinstance(both, pd.CategoricalIndex):
         return both
     from jaxpost.io.values import in_natural_order

@@ -30,14 +30,14 @@ class Checkpoint:
         settings = {**study, "version of jaxpost": version("jaxpost")}
         digests = {name: fingerprint(value) for name, value in settings.items()}
         manifest = self._folder / _MANIFEST
+        if not self._folder.is_file():
+            self._folder.mkdir(parents=True, exist_ok=True)
+        # In this order, since another process of the run may be writing the manifest just now.
+        taken = self._folder.is_file() or any(p.name[0] != "." for p in self._folder.iterdir())
         if manifest.exists():
             self._check(manifest, digests)
             return
-        if not self._folder.is_file():
-            self._folder.mkdir(parents=True, exist_ok=True)
-        if self._folder.is_file() or any(
-            not each.name.startswith(".") for each in self._folder.iterdir()
-        ):
+        if taken:
             raise ValueError(f"The checkpoint {folder} must be a new or an empty folder.")
         with replacing(manifest) as draft:
             draft.write_text(json.dumps({"format": FORMAT, "study": digests}, indent=1))

@@ -44,11 +44,8 @@ class File:
     """The path in full, which a later change of folder does not move."""
 
     def __post_init__(self) -> None:
-        piped = str(self.path) == STANDARD_INPUT
-        location = (
-            Path("/dev/stdin") if piped else Path(os.path.abspath(os.path.expanduser(self.path)))
-        )
-        object.__setattr__(self, "location", location)
+        location = "/dev/stdin" if self._is_piped else os.path.expanduser(self.path)
+        object.__setattr__(self, "location", Path(location).absolute())
         try:
             codecs.lookup(self.encoding)
         except LookupError:
@@ -59,7 +56,7 @@ class File:
             raise ValueError(f"The delimiter is one ASCII character, not {self.delimiter!r}.")
 
     def __str__(self) -> str:
-        return "standard input" if str(self.path) == STANDARD_INPUT else str(self.path)
+        return "standard input" if self._is_piped else str(self.path)
 
     def read(self, numbers: Sequence[str] = (), labels: Sequence[str] = ()) -> dict[str, Any]:
         """These columns, whole, as a dict that `pandas.DataFrame` takes."""
@@ -76,11 +73,6 @@ class File:
         """It changes when the file does."""
         status = self._regular.stat()
         return status.st_size, status.st_mtime_ns
-
-    @property
-    def is_regular(self) -> bool:
-        """Whether it can be read again under its name, as a pipe cannot."""
-        return str(self.path) != STANDARD_INPUT and self.location.is_file()
 
     def pieces(self, wanted: Wanted, rows: float = np.inf) -> Iterator[dict[str, Any]]:
         """Runs of about so many rows. Only rows without a single value are passed over."""
@@ -101,26 +93,29 @@ class File:
             return formats.ParquetCells(path)
         return formats.TextCells(path, wanted.names, self.encoding, self.delimiter)
 
+    @property
+    def _is_piped(self) -> bool:
+        return str(self.path) == STANDARD_INPUT
+
     @functools.cached_property
     def _copy_of_pipe(self) -> Any:
-        copy = tempfile.NamedTemporaryFile(suffix=Path(self.path).suffix)  # noqa: SIM115
-        piped = str(self.path) == STANDARD_INPUT
-        with (
-            contextlib.nullcontext(sys.stdin.buffer)
-            if piped
-            else open(self.location, "rb") as source
-        ):
-            shutil.copyfileobj(source, copy)
+        copy = tempfile.NamedTemporaryFile(suffix=self.location.suffix)  # noqa: SIM115
+        source = (
+            contextlib.nullcontext(sys.stdin.buffer) if self._is_piped else self.location.open("rb")
+        )
+        with source as stream:
+            shutil.copyfileobj(stream, copy)
         copy.flush()
         return copy
 
     @property
     def _regular(self) -> Path:
-        """A path that can be read more than once."""
-        path = self.location
-        if str(self.path) != STANDARD_INPUT and (path.is_dir() or not path.exists()):
+        """A path that can be read more than once, as a pipe cannot."""
+        if not self._is_piped and self.location.is_file():
+            return self.location
+        if not self._is_piped and (self.location.is_dir() or not self.location.exists()):
             raise FileNotFoundError(f"There is no file {self.path}.")
-        return path if self.is_regular else Path(self._copy_of_pipe.name)
+        return Path(self._copy_of_pipe.name)
 
     @contextlib.contextmanager
     def _named_errors(self) -> Iterator[None]:

@@ -38,7 +38,8 @@ def pieces_of(
     run = None
     for run in in_threads(_with_labels, runs, at_once=2):
         numeric = {name: c for name, c in run.columns.items() if isinstance(c, np.ndarray)}
-        sums = {name: sums.get(name, 0) + np.nansum(c, axis=0) for name, c in numeric.items()}
+        with np.errstate(all="ignore"):
+            sums = {name: sums.get(name, 0) + np.nansum(c, axis=0) for name, c in numeric.items()}
         yield run.columns
     if run is None:
         raise ValueError("It has a header but no rows.")
@@ -91,11 +92,9 @@ def _joined(run: list[_Rows]) -> _Rows:
 
 def _with_numbers(run: _Rows, wanted: Wanted, reader: values.NumberReader, cells: Cells) -> _Rows:
     columns = dict(run.columns)
-    numeric = [
-        *wanted.numbers,
-        *(n for n in wanted.either if not values.has_no_numbers(columns[n])),
-    ]
-    for name in (numeric := list(dict.fromkeys(numeric))):
+    more = [name for name in wanted.either if not values.has_no_numbers(columns[name])]
+    numeric = dict.fromkeys([*wanted.numbers, *more])
+    for name in numeric:
         if pa.types.is_dictionary(columns[name].type):
             columns[name] = columns[name].dictionary_decode()
         reader.learn(columns[name])

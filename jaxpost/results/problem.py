@@ -86,10 +86,8 @@ class Problem:
             part = part if isinstance(model, Conjugate) else part.secured(model)
         else:
             reduced, labels = call.reduced(pieces, reduce)
-            part, shape = (
-                StreamedPart(call, stamp, slice(None)),
-                reduced.causes.shape * (by is not None),
-            )
+            shape = () if by is None else reduced.causes.shape
+            part = StreamedPart(call, stamp, slice(None))
         axes = Axes(shape, indexes if labels is None else (labels,))
         each = _per_dataset(model, datasets, known, shape)
         return Problem(model, prior, arguments, (part,), reduced, axes, each, files=files_of(data))

@@ -11,8 +11,6 @@ from jaxpost.cli.main import main
 from tests.support import models, shared
 from tests.support.checks import close
 
-pytestmark = pytest.mark.portability
-
 CLEAN = "g,y,n,x\n007,1,5,0.5\n007,2,5,1\n007,4,5,3\nNA,3,5,1\nNA,4,6,2\nNA,1,4,0\n"
 NORMAL = "fit data.csv --model normal --y y --by g"
 
@@ -34,6 +32,7 @@ def parsed(text):
     return pd.read_csv(io.StringIO(text), dtype={"g": str}, keep_default_na=False, na_values=[""])
 
 
+@pytest.mark.portability
 def test_installed_command_on_real_data():
     command = [Path(sys.executable).with_name("jaxpost"), "fit", shared.path("data/newcomb.csv")]
     output = subprocess.run(
@@ -166,6 +165,7 @@ AB = "test,wins,visits\none,12,30\ntwo,9,20\n"
 AB_DATA = "data.csv --model binomial --y wins --trials visits --by test --decision p>0.2"
 
 
+@pytest.mark.portability
 def test_study_commands(run):
     code, output, _ = run(
         f"sweep {AB_DATA} --prior flat --prior sceptic=Beta(20,80) --plot a.png", AB

@@ -15,6 +15,8 @@ from pyarrow import parquet
 import jaxpost as jp
 from jaxpost.io.writing import write_text
 
+pytestmark = pytest.mark.portability
+
 LABELS = ["007", "NA", "Zürich", "a, b", "007"]
 VALUES = [1234.5, -0.25, np.nan, 3, 1e-7]
 CLEAN = 'site,log y\n007,1234.5\nNA,-0.25\nZürich,\n"a, b",3\n007,1e-7\n'

@@ -12,8 +12,6 @@ from scipy import special, stats
 import jaxpost as jp
 from tests.support.checks import close, quietly
 
-pytestmark = pytest.mark.portability
-
 RANDOM = np.random.default_rng(0)
 Y, X = RANDOM.normal(3, 2, 8), RANDOM.normal(size=(8, 2))
 DESIGN = np.column_stack([np.ones(8), X])
