@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-_FEW_LEVELS = 8
+_FEW_LEVELS, _LONG_BLOCK = 8, 2**16
 
 
 class WeightedPoints:
@@ -84,7 +84,8 @@ class _Blocks(WeightedPoints):
         self._whole, self._count = whole, count
 
     def quantiles(self, below: np.ndarray) -> np.ndarray:
-        if below.ndim > 1 or len(below) > _FEW_LEVELS:
+        # That is right to first order. The longest pass decides a status, so it sorts after all.
+        if below.ndim > 1 or len(below) > _FEW_LEVELS or self._x.shape[1] >= _LONG_BLOCK:
             return super().quantiles(below)
         points = self._whole.quantiles(below).repeat(self._count, axis=0)
         areas = np.column_stack([np.vecdot(self._x <= x[:, None], self._weights) for x in points.T])

@@ -87,6 +87,7 @@ def stepped(y, mu):
         (models.weibull, {"shape": -1, "scale": 1}, "INVALID_DATA", "domain"),
     ],
 )
+@pytest.mark.slow
 def test_refusals_name_their_cause(model, point, status, cause):
     with pytest.warns(jp.JaxpostWarning, match=status):
         found = jp.fisher(model, point)
@@ -108,6 +109,7 @@ def test_a_jump_that_stays_put_is_regular():
     close(jp.fisher(histogram, {"p": 0.2}).matrix, [[1 / 0.16]], 1e-6)
 
 
+@pytest.mark.slow
 def test_right_censoring_and_left_truncation():
     model = jp.censored(jp.truncated(models.exponential_rate, lower="entry"), right="exit")
     entry, leave = np.array([0, 1, 30, 2.0]), np.array([0.5, np.inf, 31, 2.001])
@@ -119,6 +121,7 @@ def test_right_censoring_and_left_truncation():
     )
 
 
+@pytest.mark.slow
 def test_left_and_interval_censoring():
     density, area = st.norm.pdf(0.5), st.norm.cdf(0.5)
     found = jp.fisher(jp.censored(jp.Normal(), left=0.5), {"mu": 0}, sigma=1)
@@ -141,6 +144,7 @@ def test_limits_on_counts_include_their_ends():
     close(found.matrix, [[cells @ scores**2 - (cells @ scores) ** 2]], 1e-8)
 
 
+@pytest.mark.slow
 def test_truncation_far_in_the_tail():
     model = jp.truncated(jp.Normal(), lower=-1, upper=2)
     points = {"mu": [0.0, 8, 0.5, 60], "sigma": [1.0, 1, 20, 1]}

@@ -90,6 +90,7 @@ def test_custom_regression_gets_the_prior_of_its_built_in_twin():
     )
 
 
+@pytest.mark.slow
 def test_two_peaks_far_apart():
     @jp.model(support=jp.real, root=jp.real)
     def squared(y, root):
@@ -116,6 +117,7 @@ def test_finite_parameter_is_summed():
     close(post.predict(20_000, seed=0).mean(), 0.3 * law.mean(), 0.01)
 
 
+@pytest.mark.slow
 def test_change_point_beside_continuous_parameters():
     @jp.model(support=jp.counts, at=jp.integers(1, 7), rate=jp.positive)
     def step(y, t, at, rate):

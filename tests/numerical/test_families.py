@@ -206,6 +206,7 @@ def test_censoring_forms_and_a_missing_cut_off():
     assert "cut-off is missing" in problems.cause[0]
 
 
+@pytest.mark.slow
 def test_intervals_and_truncation():
     model = jp.censored(jp.truncated(jp.Normal(), lower=-1), edges=[0, 1, 2])
     post = jp.fit(model, y=[-0.5, 0.5, 0.5, 1.5, 7], sigma=1, prior=jp.priors.Normal(0, 3))

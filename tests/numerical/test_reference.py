@@ -87,6 +87,7 @@ def test_mixture_with_improper_components():
     assert post.status == "IMPROPER"
 
 
+@pytest.mark.slow
 def test_likelihood_that_levels_off_along_a_ridge():
     @jp.model(support=lambda rats: jp.integers(0, rats), a=jp.positive, b=jp.positive)
     def beta_binomial(y, rats, a, b):

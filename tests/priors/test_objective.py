@@ -77,6 +77,7 @@ def test_default_prior_of_hand_written_models():
     proportional(jp.independence(models.gamma), {"shape": A, "rate": B}, exact)
 
 
+@pytest.mark.slow
 def test_nonlinear_regression():
     slopes = np.stack([X / (B[:, None] + X), -A[:, None] * X / (B[:, None] + X) ** 2], axis=-1)
     exact = np.linalg.slogdet(slopes.mT @ slopes)[1] / 2 - np.log(P)
@@ -86,6 +87,7 @@ def test_nonlinear_regression():
     proportional(jp.independence(models.michaelis_menten, x=X, blocks=blocks), values, exact)
 
 
+@pytest.mark.slow
 def test_reference_prior_depends_on_the_order():
     values, trigamma = {"shape": A, "rate": B}, special.polygamma(1, A)
     proportional(jp.reference(models.gamma), values, np.log(trigamma - 1 / A) / 2 - np.log(B))
@@ -93,6 +95,7 @@ def test_reference_prior_depends_on_the_order():
     proportional(swapped, values, np.log(trigamma) / 2 - np.log(B))
 
 
+@pytest.mark.slow
 def test_reference_prior_is_refused_where_the_information_does_not_factor():
     with pytest.raises(ValueError, match="does not factor"):
         jp.reference(models.logistic_regression, x=X, trials=2)

@@ -81,7 +81,7 @@ class Hamiltonian(Rule):
         )[-1]
 
     def for_draws(self, count: int) -> tuple[Rule, int]:
-        return self, 2 if 8 * count <= 2 * _CHAINS * _RUN else 80
+        return self, 2 if 8 * count <= 2 * _CHAINS * _RUN else 48
 
     def draws(self, target: Target, survey: Survey, tables: Tree, count: int) -> Pool:
         size = len(survey.peak.point)
