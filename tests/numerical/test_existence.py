@@ -16,7 +16,7 @@ def statuses(model, y, **call):
     return list(np.ravel(quietly(jp.fit, model, y=y, **call).status))
 
 
-@pytest.mark.portability
+@pytest.mark.slow
 def test_custom_normal_on_any_scale():
     five = np.arange(1.0, 6)
     y = [[1.5], [0.1] * 7, [1, 2], five, 1e9 + five, 1e-12 * five]

@@ -125,7 +125,7 @@ def test_a_finite_set_gets_equal_weights():
     close(alone.propriety().log_normaliser, np.log(3))
 
 
-@pytest.mark.portability
+@pytest.mark.slow
 def test_location_and_scale_are_reported():
     def report(model, **known):
         return jp.location_scale(model, **known).to_numpy().tolist()
