@@ -19,7 +19,7 @@ from jaxpost.batch.memory import check_room
 from jaxpost.batch.processes import agreed_seed
 from jaxpost.batch.workers import in_float64
 from jaxpost.core.model import Shapes
-from jaxpost.core.trees import Static, Tree
+from jaxpost.core.trees import Static, Tree, split_shared, take, with_shared
 from jaxpost_kernels.streams import Source, Stream
 
 # Drawing is so quick that a tile must be larger than a chunk to outweigh the cost of a call.
@@ -32,7 +32,10 @@ Sources = Callable[[Array | int], Source]
 
 
 class Sampler(Protocol):
-    """A pytree that describes one dataset's distribution."""
+    """A pytree that describes one dataset's distribution.
+
+    In a sampler for many datasets, the leaves lead with those, except within its `Shared` parts.
+    """
 
     def draw(self, sources: Sources) -> dict[str, Array]:
         """Draws by name, each shaped (*its own shape, draws)."""
@@ -85,6 +88,17 @@ def map_draws(
     return results
 
 
+def taken(sampler: Sampler, index: Any) -> Sampler:
+    """The sampler for some of its datasets."""
+    shared, each = split_shared(sampler)
+    return with_shared(shared, take(each, index))
+
+
+def values_held(sampler: Sampler) -> int:
+    """How many numbers a sampler holds for each dataset."""
+    return sum(leaf[0].size for leaf in jax.tree.leaves(split_shared(sampler)[1]))
+
+
 def checked_seed(seed: int | None) -> int:
     """The seed, or a random one."""
     if seed is None:
@@ -108,18 +122,19 @@ def _tiling(
     long = count == 1 and draws > budget // 4  # then only a wide tile can be a large one
     width = min(draws, max(1, budget // 4) if long else _WIDEST_TILE, budget)
     if height is None:
-        held = sum(leaf[0].size for leaf in jax.tree.leaves(sampler))
+        held = values_held(sampler)
         height = max(1, min(budget // width, elements, 4 * budget // held))
         height = height if 4 * count > height else max(1, height // 32)
     else:
         height = min(height, count)
     devices = devices_for(count, height)
     run, height = compiled(_tile, devices), height * len(devices)
+    shared, each = split_shared(sampler)
 
     def draw(corner: tuple[int, int]) -> dict[str, Array]:
         row, column = corner
-        part = jax.tree.map(lambda a: padded(a[row : row + height], height), (sampler, numbers))
-        return run((Static((width, dtype)), np.array([key, column], np.uint64)), part)
+        part = jax.tree.map(lambda a: padded(a[row : row + height], height), (each, numbers))
+        return run((Static((width, dtype)), np.array([key, column], np.uint64), shared), part)
 
     columns = [min(column, draws - width) for column in range(0, draws, width)]
     return Tiling(height, width, list(itertools.product(range(0, count, height), columns)), draw)
@@ -160,8 +175,8 @@ def draw_shapes(sampler: Sampler) -> dict[str, tuple[int, ...]]:
 
 def _traced(sampler: Sampler) -> tuple[dict[str, tuple[int, ...]], int]:
     """The shapes of one draw, and how many uniforms it takes."""
-    leaves, structure = jax.tree.flatten(sampler)
-    return _trace_one(structure, tuple(jax.ShapeDtypeStruct(a.shape[1:], a.dtype) for a in leaves))
+    leaves, structure = jax.tree.flatten(taken(sampler, 0))
+    return _trace_one(structure, tuple(jax.ShapeDtypeStruct(a.shape, a.dtype) for a in leaves))
 
 
 @functools.lru_cache(maxsize=256)
@@ -180,11 +195,13 @@ def _trace_one(structure: Any, leaves: Tree) -> tuple[dict[str, tuple[int, ...]]
     return found[0]
 
 
-def _tile(shared: tuple[Static, Array], each: tuple[Sampler, Array]) -> dict[str, Array]:
-    (width, dtype), (seed, first_draw), (samplers, datasets) = shared[0].value, shared[1], each
+def _tile(common: tuple[Static, Array, Tree], each: tuple[Sampler, Array]) -> dict[str, Array]:
+    (layout, (seed, first_draw), shared), (samplers, datasets) = common, each
+    width, dtype = layout.value
     draws = first_draw + jnp.arange(width, dtype=jnp.uint64)
 
     def one(sampler: Sampler, dataset: Array) -> dict[str, Array]:
+        sampler = with_shared(shared, sampler)
         drawn = sampler.draw(lambda lane: Stream(seed, dataset, draws, jnp.uint64(lane)))
         return {name: values.astype(dtype) for name, values in drawn.items()}
 

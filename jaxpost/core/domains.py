@@ -242,6 +242,11 @@ class Covariance(Domain):
         return (free * np.where(rows == columns, self.size - rows, 0)).sum()
 
 
+# As pytrees, supports can be the results of programs.
+jax.tree_util.register_dataclass(Interval, ["low", "high"], ["includes_low"])
+jax.tree_util.register_dataclass(Integers, ["low", "high"], [])
+jax.tree_util.register_dataclass(Vector, ["element"], ["size"])
+
 real = Interval(-math.inf, math.inf)
 positive = Interval(0.0, math.inf)
 nonnegative = Interval(0.0, math.inf, includes_low=True)

@@ -7,8 +7,8 @@ import dataclasses
 import enum
 import functools
 import hashlib
-import sys
 import types
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxpost.core.functions import global_names
+from jaxpost.core.libraries import global_names, is_library
 from jaxpost.core.trees import compact
 
 _PLAIN = (int, float, complex, str, bytes, slice, range, enum.Enum, np.dtype, Path)
+
+
+class StandIn(ABC):
+    """Takes the place of something that the user gave, and has that thing's fingerprint."""
+
+    @property
+    @abstractmethod
+    def as_given(self) -> Any:
+        """What it stands for."""
 
 
 def fingerprint(*values: Any) -> str:
@@ -30,8 +39,27 @@ def fingerprint(*values: Any) -> str:
     return digest.hexdigest()
 
 
+def revisions(value: Any, outer: tuple[int, ...] = ()) -> Iterator[Any]:
+    """The `revision` of each of jaxpost's objects within a value that has one.
+
+    An object declares a revision once a fix has changed the results that it leads to.
+    """
+    if type(value).__module__.startswith("jaxpost.") and getattr(value, "revision", None):
+        yield value.revision
+    is_leaf = _is_plain(value) or isinstance(value, StandIn) or hasattr(value, "__array__")
+    if not is_leaf and id(value) not in outer:
+        for item in _contents(value):
+            yield from revisions(item, (*outer, id(value)))
+
+
+def _is_plain(value: Any) -> bool:
+    return isinstance(value, _PLAIN) or value is None or value is Ellipsis
+
+
 def _parts(value: Any, outer: tuple[int, ...]) -> Iterator[Any]:
-    if isinstance(value, _PLAIN) or value is None or value is Ellipsis:
+    if isinstance(value, StandIn):
+        yield from _parts(value.as_given, outer)
+    elif _is_plain(value):
         yield repr(value)
     elif isinstance(value, pd.Index | pd.Series | pd.DataFrame):
         yield repr(list(getattr(value, "columns", ())))
@@ -65,12 +93,12 @@ def _contents(value: Any) -> list[Any]:
         return [value.func, value.args, value.keywords]
     if isinstance(value, types.ModuleType):
         file = getattr(value, "__file__", None)
-        own = file and not _is_library(value.__name__)
+        own = file and not is_library(value.__name__)
         return [value.__name__, Path(file).read_bytes() if file and own else None]
     if (
         callable(value)
         and hasattr(value, "__name__")
-        and _is_library(getattr(value, "__module__", "builtins"))
+        and is_library(getattr(value, "__module__", "builtins"))
     ):
         # What a library makes at run time, as `vmap` does, may hold the user's code or numbers.
         made = "<locals>" in getattr(getattr(value, "__code__", None), "co_qualname", "")
@@ -97,12 +125,3 @@ def _contents(value: Any) -> list[Any]:
 
 def _captured(function: Any) -> list[Any]:
     return [cell.cell_contents for cell in function.__closure__ or ()]
-
-
-def _is_library(module: str | None) -> bool:
-    """Whether a module is installed, and so not something that the user edits between runs."""
-    package = (module or "").partition(".")[0]
-    if package.startswith("jaxpost") or package in sys.stdlib_module_names:
-        return package != "__main__"
-    parts = Path(getattr(sys.modules.get(package), "__file__", None) or "").parts
-    return package != "__main__" and bool({"site-packages", "dist-packages"} & set(parts))

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 
+from jaxpost.core.libraries import is_library_file
 from jaxpost.core.status import PACKAGE
 
 _USE_JAX = "Use jax.numpy and jax.scipy in place of numpy, scipy, math and float()."
@@ -24,7 +25,6 @@ _ADVICE = {
     jax.errors.TracerArrayConversionError: _USE_JAX,
     jax.errors.ConcretizationTypeError: _USE_JAX,
 }
-_LIBRARIES = (PACKAGE, os.path.dirname(jax.__file__), os.path.dirname(os.__file__))
 
 
 class UserFunctionError(TypeError):
@@ -39,7 +39,7 @@ def in_users_terms(error: Exception, function: Callable[..., Any]) -> Exception:
         frame
         for frame in frames
         if not frame.filename.startswith(PACKAGE)
-        and (frame.filename == file or not _is_library(frame.filename))
+        and (frame.filename == file or not is_library_file(frame.filename))
     ]
     if not own or isinstance(error, UserFunctionError | NotImplementedError):
         return error
@@ -59,7 +59,3 @@ def without_inner_frames() -> Iterator[None]:
         yield
     except UserFunctionError as error:
         raise UserFunctionError(*error.args) from None
-
-
-def _is_library(file: str) -> bool:
-    return file.startswith(_LIBRARIES) or "site-packages" in file or file.startswith("<frozen")

@@ -5,12 +5,14 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax import Array
 
 from jaxpost.core.domains import Domain, Integers, real
 from jaxpost.core.messages import unknown
 from jaxpost.core.status import Cause
+from jaxpost.core.trees import Shared, Tree
 from jaxpost_kernels.streams import Source
 
 Values = Mapping[str, Any]
@@ -45,8 +47,24 @@ class Cells(NamedTuple):
     """By cell: whether their values are seen, and not only the cell."""
 
 
-class Model(ABC):
-    """A family of distributions for one observation. Models are hashable, and static under jit."""
+class Model(Shared, ABC):
+    """A family of distributions for one observation.
+
+    A model is hashable, and a pytree whose leaves are the numbers that a user's functions read.
+    """
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        jax.tree_util.register_pytree_node_class(cls)
+
+    def tree_flatten(self) -> tuple[Tree, Any]:
+        """The parts that hold numbers, and the rest, which selects the compiled code."""
+        return (), self
+
+    @classmethod
+    def tree_unflatten(cls, rest: Any, children: Tree) -> "Model":
+        """The inverse of `tree_flatten`."""
+        return rest
 
     @property
     def name(self) -> str:
@@ -116,7 +134,11 @@ class Model(ABC):
         return self
 
     def sized(self, shapes: Shapes) -> "Model":
-        """The model with its vector lengths set from the shapes of the values of a call."""
+        """The model for the shapes of a call's values: its lengths set, its functions traced."""
+        return self
+
+    def for_draws(self, shapes: Shapes) -> "Model":
+        """A sized model, made ready to draw outcomes for inputs of these shapes."""
         return self
 
     def outcome_faults(self, y: np.ndarray, known: Values) -> Iterator[tuple[np.ndarray, Cause]]:

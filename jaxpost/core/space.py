@@ -37,6 +37,11 @@ class Space:
         return tuple(name for name, _ in self.items)
 
     @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each parameter."""
+        return {name: domain.shape for name, domain in self.items}
+
+    @property
     def continuous(self) -> "Space":
         """The parameters that have coordinates."""
         return Space(tuple(item for item in self.items if not item[1].discrete))

@@ -22,11 +22,34 @@ def pytree(cls: type[T]) -> type[T]:
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
 
+class Shared:
+    """Marks a pytree that is the same for every dataset, so that its leaves have no such axis."""
+
+
 @pytree
 class Static:
-    """Carries a hashable value, such as a model, through `jit`."""
+    """Carries a hashable value, such as a space of parameters, through `jit`."""
 
     value: Any = static()
+
+
+@pytree
+class _Gap:
+    """The place of a shared part that was taken out."""
+
+
+def split_shared(tree: Tree) -> tuple[list[Tree], Tree]:
+    """The `Shared` parts of a tree, and the tree with gaps in their place."""
+    nodes, structure = jax.tree.flatten(tree, lambda node: isinstance(node, Shared))
+    rest = structure.unflatten(_Gap() if isinstance(node, Shared) else node for node in nodes)
+    return [node for node in nodes if isinstance(node, Shared)], rest
+
+
+def with_shared(shared: list[Tree], rest: Tree) -> Tree:
+    """The inverse of `split_shared`."""
+    nodes, structure = jax.tree.flatten(rest, lambda node: isinstance(node, _Gap))
+    parts = iter(shared)
+    return structure.unflatten(next(parts) if isinstance(node, _Gap) else node for node in nodes)
 
 
 def compact(array: Any) -> Any:

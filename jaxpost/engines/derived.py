@@ -17,13 +17,12 @@ import numpy as np
 from jax import Array
 
 from jaxpost.batch.chunks import map_datasets, padded
-from jaxpost.batch.draws import Sampler, Samplers, Sources, draw_shapes
+from jaxpost.batch.draws import Sampler, Samplers, Sources, draw_shapes, taken, values_held
 from jaxpost.batch.launching import compiled
 from jaxpost.batch.memory import allocate
 from jaxpost.batch.workers import for_each, in_float64
-from jaxpost.core.functions import call_by_name
 from jaxpost.core.status import Cause, has_numbers, warn
-from jaxpost.core.trees import pytree, static, take
+from jaxpost.core.trees import Tree, pytree, split_shared, static, take, with_shared
 from jaxpost.engines import tails
 from jaxpost.engines.rules.base import SUMMARY_LEVELS
 from jaxpost.engines.samplers import Fixed
@@ -32,6 +31,7 @@ from jaxpost.engines.weighted import WeightedPoints
 from jaxpost_kernels.sobol import TableSource, sobol
 
 Functions = tuple[tuple[str, Callable[..., Any]], ...]
+"""Pytrees, such as programs, that take every parameter by name, and the name of each result."""
 
 _POINT_COUNTS = (2**13, 2**15, 2**17, 2**19)
 _MOST_SCORES = 2**24
@@ -60,13 +60,19 @@ class _Estimate(NamedTuple):
 @pytree
 class _Transformed:
     parent: Sampler
-    functions: Functions = static()
+    functions: tuple[Callable[..., Any], ...]
+    names: tuple[str, ...] = static()
+
+    @staticmethod
+    def of(parent: Sampler, functions: Functions) -> "_Transformed":
+        names, each = zip(*functions, strict=True)
+        return _Transformed(parent, each, names)
 
     def draw(self, sources: Sources) -> dict[str, Array]:
         drawn = self.parent.draw(sources)
         derived: dict[str, Any] = {}
-        for name, function in self.functions:
-            result = jax.vmap(functools.partial(call_by_name, function), -1, -1)(drawn)
+        for name, function in zip(self.names, self.functions, strict=True):
+            result = jax.vmap(lambda values, f=function: f(**values), -1, -1)(drawn)
             derived.update(result if isinstance(result, Mapping) else {name: result})
         # A comparison would turn the NaN of a dataset without a posterior into False.
         valid = ~jnp.isnan(next(iter(drawn.values()))).all()
@@ -86,7 +92,7 @@ class DerivedSolution(Solution):
             np.zeros((1, sum(map(math.prod, parent.shapes.values())), 1)),
             tuple(parent.shapes.items()),
         )
-        self.shapes = draw_shapes(_Transformed(blank, functions))
+        self.shapes = draw_shapes(_Transformed.of(blank, functions))
         self.causes = parent.causes.copy()
         self._summary, error = self._estimate(_Question(_summarise, 5, "summary"))
         self.error = np.fmax(error, np.where(np.isnan(error), np.nan, parent.error))
@@ -133,13 +139,14 @@ class DerivedSolution(Solution):
         return below, above
 
     def samplers(self, draws: int) -> Samplers:
-        return (
-            (at, _Transformed(each, self._functions)) for at, each in self._parent.samplers(draws)
-        )
+        for positions, sampler in self._parent.samplers(draws):
+            yield positions, _Transformed.of(sampler, self._functions)
 
     def far_points(self, positions: np.ndarray) -> FarPoints | None:
         far = self._parent.far_points(positions)
-        return far and far._replace(points=far.points and _Transformed(far.points, self._functions))
+        if far is None or far.points is None:
+            return far
+        return far._replace(points=_Transformed.of(far.points, self._functions))
 
     def log_evidence(self) -> np.ndarray:
         return self._parent.log_evidence()
@@ -162,7 +169,7 @@ class DerivedSolution(Solution):
         found = _Estimate(values, np.full(count, np.nan))
         for positions, sampler in self.samplers(_POINT_COUNTS[-1]):
             if len(pending := np.flatnonzero(has_numbers(self.causes[positions]))):
-                self._refine(question, found, positions[pending], take(sampler, pending))
+                self._refine(question, found, positions[pending], taken(sampler, pending))
         return found
 
     def _refine(
@@ -181,10 +188,12 @@ class DerivedSolution(Solution):
         )
 
         def run(tables: tuple[Array, Array], weights: np.ndarray, group: np.ndarray) -> None:
-            samplers, worst, at = take(sampler, group), np.zeros(len(group)), positions[group]
-            drawn = compiled(_at_points)(samplers, tables)
-            outlying, paths = (samplers, None) if far is None else take(far, group)
-            outer = outlying and map_datasets(_on_rays, outlying, shared=rays, cost=rays.size / 16)
+            samplers, worst, at = taken(sampler, group), np.zeros(len(group)), positions[group]
+            drawn = compiled(_at_points)(*split_shared(samplers), tables)
+            outlying, paths = samplers, None
+            if far is not None:
+                outlying, paths = far.points and taken(far.points, group), take(far.paths, group)
+            outer = outlying and _far_values(outlying, rays)
             for name, whole in found.values.items():
                 size = math.prod(self.shapes[name])
                 rows = (at[:, None] * size + np.arange(size)).ravel()
@@ -203,7 +212,7 @@ class DerivedSolution(Solution):
             too_many = points * (normals + uniforms) > _MOST_SCORES and points > _POINT_COUNTS[0]
             if too_many or not len(pending):
                 break
-            size = max(1, _GROUP_VALUES // (points * widest))
+            size = max(1, _GROUP_VALUES // max(points * widest, values_held(sampler) // 8))
             groups = [padded(pending[i : i + size], size) for i in range(0, len(pending), size)]
             work = functools.partial(run, *_scores(normals, uniforms, points))
             for_each(work, groups[:1])  # alone, so that it is compiled once
@@ -216,7 +225,7 @@ def _dimensions(sampler: Sampler) -> tuple[int, int]:
 
     def count() -> tuple[int, int]:
         source = TableSource(jnp.zeros((1, 1)), jnp.zeros((1, 1)))
-        jax.eval_shape(lambda one: one.draw(lambda _: source), take(sampler, 0))
+        jax.eval_shape(lambda one: one.draw(lambda _: source), taken(sampler, 0))
         return source.used["normal"], source.used["uniform"]
 
     return in_float64(count)
@@ -279,14 +288,22 @@ def _scores(normals: int, uniforms: int, count: int) -> tuple[tuple[Array, Array
     return in_float64(lambda: jax.device_put(tables)), np.exp(log_weights - log_weights.max())
 
 
-def _at_points(samplers: Sampler, tables: tuple[Array, Array]) -> dict[str, Array]:
+def _at_points(shared: Tree, samplers: Sampler, tables: tuple[Array, Array]) -> dict[str, Array]:
     source = TableSource(*tables)
-    return jax.vmap(lambda sampler: sampler.draw(lambda _: source))(samplers)
+    return jax.vmap(lambda each: with_shared(shared, each).draw(lambda _: source))(samplers)
 
 
-def _on_rays(rays: Array, sampler: Sampler) -> dict[str, Array]:
+def _far_values(samplers: Sampler, rays: np.ndarray) -> dict[str, np.ndarray]:
+    """The quantities at the normal scores `rays`, or at the far points that the samplers hold."""
+    shared, each = split_shared(samplers)
+    cost = max(rays.size, values_held(samplers)) / 16
+    return map_datasets(_on_rays, each, shared=(shared, rays), cost=cost)
+
+
+def _on_rays(common: tuple[Tree, Array], sampler: Sampler) -> dict[str, Array]:
+    shared, rays = common
     source = TableSource(rays, rays, far=True)
-    return sampler.draw(lambda _: source)
+    return with_shared(shared, sampler).draw(lambda _: source)
 
 
 class JointSolution(DerivedSolution):
@@ -306,6 +323,7 @@ class JointSolution(DerivedSolution):
         return self._parent.mode()
 
 
+@jax.tree_util.register_static
 @dataclass(frozen=True)
 class _Unchanged:
     names: tuple[str, ...]

@@ -30,7 +30,7 @@ class NumericalSolution(Solution):
     def __init__(self, integrals: Integrals) -> None:
         self._integrals, self._source = integrals, integrals.source
         space = self._space = integrals.source.space
-        self.shapes = {name: domain.shape for name, domain in space.items}
+        self.shapes = space.shapes
         self._continuous = space.element_mask(space.continuous.names)
         self._kept_samplers: dict[Any, list[tuple[np.ndarray, Sampler]]] = {}
 

@@ -19,7 +19,7 @@ class Predictive:
     parameters: Sampler
     known: dict[str, Any]
     """Each is (new rows, *its own shape)."""
-    model: Model = static()
+    model: Model
     rows: int = static()
 
     def draw(self, sources: Sources) -> dict[str, Array]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxpost.batch.draws import Sampler
+from jaxpost.batch.draws import Sampler, taken
 from jaxpost.core.trees import take
 from jaxpost.engines.solution import ByName, FarPoints, Solution
 
@@ -45,7 +45,7 @@ class Subset(Solution):
         own[self._index] = np.arange(len(self._index))
         for positions, sampler in self._whole.samplers(draws):
             if (kept := own[positions] >= 0).any():
-                yield own[positions[kept]], take(sampler, kept)
+                yield own[positions[kept]], taken(sampler, kept)
 
     def far_points(self, positions: np.ndarray) -> FarPoints | None:
         return self._whole.far_points(self._index[positions])

@@ -71,6 +71,7 @@ class Family(Model):
         return None if in_float64(lambda: jax.eval_shape(function, **blanks)) is None else function
 
 
+@jax.tree_util.register_static
 @dataclass(frozen=True)
 class _NamedPrior:
     family: Family

@@ -32,7 +32,7 @@ _HURRIED_WORK = 2**16  # below this, compiling takes far longer than running
 class Design:
     """Distinct rows of inputs, in blocks, and how often each occurs."""
 
-    model: Model = static()
+    model: Model
     space: Space = static()
     """The parameters that are not fixed."""
     route: Route = static()

@@ -40,15 +40,15 @@ def observed_information(
     if points.shape[:-1] not in ((), batch):
         raise ValueError(f"Give one point, or one per dataset, {batch}; not {points.shape[:-1]}.")
     points = np.broadcast_to(points, (*batch, points.shape[-1])).reshape(math.prod(batch), -1)
-    shared = Static((model, space.names))
+    shared = model, Static(space.names)
     total = datasets.total(model, _curvature, shared, space.unpack(points), cost=space.size**2)
     warn_of(total.causes, "datasets", "They hold NaN.")
     matrices = np.where(total.causes[:, None, None] > 0, np.nan, total.statistics.sums[0])
     return matrices.reshape(*batch, space.size, space.size)
 
 
-def _curvature(shared: Static, y: Array, values: Values) -> Array:
-    site = Site.of(shared.value[0], values, shared.value[1])
+def _curvature(shared: tuple[Model, Static], y: Array, values: Values) -> Array:
+    site = Site.of(shared[0], values, shared[1].value)
 
     def loss(step: Array) -> Array:
         return -site.model.log_density(y, site.at(site.theta + site.space.basis @ step).values)

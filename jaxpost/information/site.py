@@ -21,7 +21,7 @@ _MOST_HINTS = 12
 class Site:
     """A model, the point `theta` of the parameters that are differentiated, and all else known."""
 
-    model: Model = static()
+    model: Model
     space: Space = static()
     theta: Array
     known: dict[str, Array]

@@ -3,13 +3,12 @@
 import json
 import os
 from collections.abc import Callable, Mapping
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxpost.core.fingerprint import fingerprint
+from jaxpost.core.fingerprint import fingerprint, revisions
 from jaxpost.core.trees import Tree
 from jaxpost.io.replacing import replacing
 
@@ -20,15 +19,20 @@ Folder = str | os.PathLike[str] | None
 
 
 class Checkpoint:
-    """Without a folder it keeps nothing."""
+    """The pieces of one study. Without a folder it keeps nothing.
+
+    The manifest describes the study as the user wrote it, and another study is refused. A piece's
+    name also depends on the programs that were traced, and on the fixes that bear on the study. So
+    a piece that one of those would change is not found, and is computed again.
+    """
 
     def __init__(self, folder: Folder, study: Mapping[str, Any]) -> None:
         """`study` has everything that the pieces depend on, under names that a user knows."""
         self._folder = None if folder is None else Path(folder)
         if self._folder is None:
             return
-        settings = {**study, "version of jaxpost": version("jaxpost")}
-        digests = {name: fingerprint(value) for name, value in settings.items()}
+        digests = {name: fingerprint(value) for name, value in study.items()}
+        self._revisions = sorted(set(map(fingerprint, revisions(dict(study)))))
         manifest = self._folder / _MANIFEST
         if not self._folder.is_file():
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -49,7 +53,8 @@ class Checkpoint:
         """The piece of this key, computed unless it is kept: dicts and tuples of arrays."""
         if self._folder is None:
             return compute()
-        path = self._folder / f"{fingerprint(key)[:32]}.npz"
+        name = fingerprint(key, *self._revisions)
+        path = self._folder / f"{name[:32]}.npz"
         if path.exists():
             with np.load(path) as kept:
                 return _rebuilt(json.loads(kept["outline"].item()), kept)

@@ -15,15 +15,20 @@ from jaxpost.core.domains import Domain
 from jaxpost.core.functions import call_by_name, check_arguments
 from jaxpost.core.messages import unknown
 from jaxpost.core.mistakes import UserFunctionError
-from jaxpost.core.model import OUTCOME, Input, Model, Values
+from jaxpost.core.model import OUTCOME, Input, Model, Shapes, Values
+from jaxpost.core.program import Frozen
 from jaxpost.core.status import Cause
 from jaxpost.models.foreign import support_of
+from jaxpost.models.traced import TracedModel
 
 Function = Callable[..., Any]
 
 
 class CustomModel(Model):
-    """A function `log_density(y, ...)`, whose other arguments are parameters or known inputs."""
+    """A function `log_density(y, ...)`, whose other arguments are parameters or known inputs.
+
+    Each call takes the functions as they are at that moment, through `sized`.
+    """
 
     _outcome_arguments = 1
 
@@ -125,6 +130,9 @@ class CustomModel(Model):
             return None
         above = call_by_name(self._log_survival, self._with_defaults(values), y)
         return jnp.log(-jnp.expm1(above)), above
+
+    def sized(self, shapes: Shapes) -> Model:
+        return TracedModel.of(Frozen(self), shapes)
 
     def outcome_faults(self, y: np.ndarray, known: Values) -> Iterator[tuple[np.ndarray, Cause]]:
         if not self.checks_support(known):

@@ -10,12 +10,13 @@ import numpy as np
 from jax import Array
 
 from jaxpost.batch.chunks import map_datasets
-from jaxpost.batch.workers import in_float64
 from jaxpost.core.domains import Domain
-from jaxpost.core.functions import call_by_name, check_arguments
+from jaxpost.core.functions import check_arguments
 from jaxpost.core.messages import unknown
-from jaxpost.core.model import Model, Values, check_model
+from jaxpost.core.model import Model, Shapes, Values, check_model
+from jaxpost.core.program import Frozen, Program
 from jaxpost.core.space import Space
+from jaxpost.core.trees import Tree, static
 from jaxpost.information.probes import far_points, near_points
 from jaxpost.models.censoring import Observed
 from jaxpost.models.wrapper import Wrapper
@@ -28,18 +29,26 @@ from jaxpost_kernels.streams import Source
 ToOld = Callable[..., Mapping[str, Any]]
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Change:
     """New parameters, and the function from them to the old ones that they replace."""
 
     function: ToOld
-    new: tuple[tuple[str, Domain], ...]
-    replaced: tuple[str, ...]
+    """The user's own at first, and its program once it is `traced`."""
+    new: tuple[tuple[str, Domain], ...] = static()
+    replaced: tuple[str, ...] = static()
+
+    def traced(self, shapes: Shapes) -> "Change":
+        """The change for values of these shapes, by the function as it was first traced."""
+        function: Any = self.function
+        origin = function.origin if isinstance(function, Program) else Frozen(function)
+        return replace(self, function=origin.program(shapes))
 
     def __call__(self, values: Values) -> dict[str, Any]:
         """The values with the old parameters in place of the new."""
         kept = {name: value for name, value in values.items() if name not in dict(self.new)}
-        return {**kept, **call_by_name(self.function, values)}
+        return {**kept, **self.function(**values)}
 
     def applied(self, old: Mapping[str, Domain]) -> dict[str, Domain]:
         """The parameters, with the new ones standing where the first replaced one stood."""
@@ -90,6 +99,20 @@ class Reparameterised(Wrapper):
     def divergence(self, truth: Values, values: Values) -> Array | None:
         return self.base.divergence(self.change(truth), self.change(values))
 
+    def sized(self, shapes: Shapes) -> Model:
+        return self._around(self.base.sized(shapes), shapes)
+
+    def for_draws(self, shapes: Shapes) -> Model:
+        return self._around(self.base.for_draws(shapes), shapes)
+
+    def tree_flatten(self) -> tuple[Tree, Any]:
+        return (self.base, self.change), ()
+
+    def _around(self, base: Model, shapes: Shapes) -> Model:
+        own = {name: d.shape for name, d in self.change.applied(base.parameters).items()}
+        own |= {name: shapes[name] for name in base.inputs if name in shapes}
+        return Reparameterised(base, self.change.traced(own))
+
 
 class Invariance(NamedTuple):
     """Whether a rule gives the same prior in two parameterisations."""
@@ -123,7 +146,9 @@ def reparameterise(subject: Model | Prior, to_old: ToOld, /, **new: Domain) -> M
         return _changed(subject, _change(subject.parameters, to_old, new))
     old = dict(subject.density.space.items)
     change = _change(old, to_old, new)
-    density = Transformed(Space(tuple(change.applied(old).items())), change, subject.density)
+    space = Space(tuple(change.applied(old).items()))
+    change = change.traced(space.shapes)
+    density = Transformed(space, change, subject.density)
     setting = Setting(_changed(subject.setting.model, change), subject.setting.known)
     return Prior(setting, lambda _: density, f"transformed {subject.name}")
 
@@ -158,8 +183,7 @@ def _change(old: Mapping[str, Domain], to_old: ToOld, new: Mapping[str, Domain])
         raise TypeError("Name each new parameter with a continuous domain, as in tau=jp.positive.")
     check_arguments(to_old, [*new, *old])
     everything = Space(tuple({**old, **new}.items()))
-    example = everything.unpack(near_points(everything, 1)[0])
-    result = in_float64(lambda: call_by_name(to_old, jax.tree.map(jnp.asarray, example)))
+    result = Frozen(to_old).program(everything.shapes).outline
     if not isinstance(result, Mapping) or not result:
         raise TypeError("The function must return a dict of old parameters, as in {'sigma': ...}.")
     for name in result:
@@ -173,7 +197,7 @@ def _change(old: Mapping[str, Domain], to_old: ToOld, new: Mapping[str, Domain])
     source = Space(tuple(change.applied(old).items()))
     if Space(change.new).size != Space(tuple((name, old[name]) for name in result)).size:
         raise ValueError("The new parameters must have as many coordinates as those they replace.")
-    shared = Transformed(source, change, Formula(Space(tuple(old.items()))))
+    shared = Transformed(source, change.traced(source.shapes), Formula(Space(tuple(old.items()))))
     # Far out a sound function may overflow, so only a change of sign counts against it there.
     near, far = near_points(source, 64), far_points(source, 192, np.array([-5.0, 5.0]))
     inside, signs = map_datasets(_orientation, np.concatenate([near, far]), shared=shared, cost=32)

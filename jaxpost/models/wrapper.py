@@ -10,6 +10,7 @@ import numpy as np
 from jaxpost.core.domains import Domain
 from jaxpost.core.model import Input, Model, Shapes, Values
 from jaxpost.core.status import Cause
+from jaxpost.core.trees import Tree
 
 
 @dataclass(frozen=True)
@@ -41,3 +42,14 @@ class Wrapper(Model):
 
     def sized(self, shapes: Shapes) -> Model:
         return dataclasses.replace(self, base=self.base.sized(shapes))
+
+    def for_draws(self, shapes: Shapes) -> Model:
+        return dataclasses.replace(self, base=self.base.for_draws(shapes))
+
+    def tree_flatten(self) -> tuple[Tree, Any]:
+        rest = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return (rest.pop("base"),), tuple(rest.values())
+
+    @classmethod
+    def tree_unflatten(cls, rest: Any, children: Tree) -> Model:
+        return cls(*children, *rest)

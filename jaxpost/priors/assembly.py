@@ -12,8 +12,8 @@ from jax import Array
 
 from jaxpost.batch.chunks import map_datasets
 from jaxpost.batch.workers import in_float64
-from jaxpost.core.functions import check_arguments
 from jaxpost.core.model import Model, Values
+from jaxpost.core.program import Frozen
 from jaxpost.core.space import Space
 from jaxpost.core.trees import take
 from jaxpost.distributions.base import Law
@@ -83,12 +83,11 @@ def assemble(
         return _of_law(space, prior, over)
     if isinstance(prior, Tilt | Power):
         return Formula(space, _OnEach(prior, over))
-    if not callable(prior):
+    if not isinstance(prior, Frozen):
         raise TypeError(
             f"A prior is a name, an object from jp.priors, a function or a dict, not {prior!r}."
         )
-    check_arguments(prior, space.names)
-    return Formula(space, prior)
+    return Formula(space, prior.program(space.shapes))
 
 
 def _by_name(setting: Setting, name: str, over: Names) -> Density:
@@ -138,6 +137,7 @@ def _is_proper(_: None, law: Law) -> Array:
     return law.is_proper()
 
 
+@jax.tree_util.register_static
 @dataclass(frozen=True)
 class _OnEach:
     prior: Tilt | Power

@@ -12,6 +12,7 @@ import numpy as np
 from jaxpost.batch.float64 import Float64Function
 from jaxpost.core.messages import unknown
 from jaxpost.core.model import Model, Values, check_model
+from jaxpost.core.snapshot import snapshot
 from jaxpost.core.status import statuses, warn_of
 from jaxpost.information.design import value_shapes
 from jaxpost.priors import named, objective
@@ -120,7 +121,7 @@ def prior(model: Model, rule: Any, /, *, inputs: Values | None = None, **known: 
     A name on one parameter holds the others fixed, and drops the factors that depend on those
     alone. Inputs and fixed parameters are bound as in `fisher`.
     """
-    setting = _setting(model, known, inputs)
+    setting, rule = _setting(model, known, inputs), named.frozen(rule)
     return Prior(setting, lambda each: assemble(each, rule), named.describe(rule), rule)
 
 
@@ -161,7 +162,12 @@ def reference(
 
 def _setting(model: Model, known: Values, inputs: Values | None) -> Setting:
     check_model(model)
-    return Setting(model, {n: v for n, v in {**known, **(inputs or {})}.items() if v is not None})
+    given = {n: v for n, v in {**known, **(inputs or {})}.items() if v is not None}
+    setting = Setting(model, snapshot(given))
+    if given or setting.awaits_size or any(each.required for each in model.inputs.values()):
+        return setting
+    # Traced now, so that `fit` can tell whether its own model is still this one.
+    return Setting(model.sized({}), {})
 
 
 def _grouped(setting: Setting, rule: Callable[..., Density], name: str, given: Groups) -> Prior:

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpost.core.functions import call_by_name
 from jaxpost.core.space import Space
 from jaxpost.core.status import Cause, first_cause
 from jaxpost.core.trees import Static, pytree, static
@@ -62,15 +61,16 @@ def _log_prob(shared: tuple[Density, Static], theta: Array) -> tuple[Array, Arra
 
 @pytree
 class Formula(Density):
-    """A function of the parameters that it names. Without one, the flat density."""
+    """A function of the parameters. Without one, the flat density."""
 
     space: Space = static()
-    function: Callable[..., Any] | None = static(default=None)
+    function: Callable[..., Any] | None = None
+    """A pytree, such as a program, that takes every parameter by name."""
 
     def evaluate(self, theta: Array, *, thorough: bool) -> tuple[Array, Array]:
         if self.function is None:
             return jnp.asarray(0.0), first_cause()
-        value = jnp.asarray(call_by_name(self.function, self.space.unpack(theta)), float).sum()
+        value = jnp.asarray(self.function(**self.space.unpack(theta)), float).sum()
         return value, first_cause((jnp.isnan(value), Cause.UNDEFINED_PRIOR))
 
 
@@ -128,7 +128,7 @@ class Transformed(Density):
     """The same distribution in new parameters: the old density times the Jacobian."""
 
     space: Space = static()
-    to_old: Callable[[dict[str, Array]], dict[str, Array]] = static()
+    to_old: Callable[[dict[str, Array]], dict[str, Array]]
     old: Density
 
     @property

@@ -4,17 +4,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxpost.core.messages import unknown
+from jaxpost.core.program import Frozen
 
 NAMES = ("independence", "jeffreys", "reference", "flat")
 DEFAULT = "independence"
 
 
 def checked(prior: Any, free: Sequence[str]) -> Any:
-    """The prior with its names checked, and a dict for a lone parameter unwrapped."""
+    """The prior with its names checked, its functions frozen, and a dict of one part unwrapped."""
     if isinstance(prior, str) and prior not in NAMES:
         raise unknown("prior", prior, NAMES)
     if not isinstance(prior, Mapping):
-        return prior
+        return frozen(prior)
     for name in prior:
         if name not in free:
             raise unknown("free parameter", name, free)
@@ -22,6 +23,13 @@ def checked(prior: Any, free: Sequence[str]) -> Any:
         raise ValueError(f"The prior says nothing of {missing}. Add each, if only as 'jeffreys'.")
     parts = {name: checked(prior[name], [name]) for name in free}
     return parts[free[0]] if len(free) == 1 else parts
+
+
+def frozen(prior: Any) -> Any:
+    """The prior with its functions as they are now."""
+    if isinstance(prior, Mapping):
+        return {name: frozen(part) for name, part in prior.items()}
+    return Frozen(prior) if callable(prior) else prior
 
 
 def describe(prior: Any) -> str:

@@ -1,6 +1,7 @@
 """What a pickled posterior holds: the call that makes it, which runs again when it is loaded.
 
-So a pickle has no compiled code, no devices and none of an engine's workings.
+So a pickle has no compiled code, no devices and none of an engine's workings. The user's
+functions are in it as they were frozen at the call.
 """
 
 import io
@@ -14,8 +15,9 @@ import numpy as np
 
 from jaxpost.core.status import JaxpostWarning
 from jaxpost.core.trees import compact
+from jaxpost.results.migrations import from_format_1
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Recipe(NamedTuple):
@@ -35,7 +37,7 @@ def restored(stored_format: int, recipe: bytes) -> Any:
     """Pickles name this function, so it stays where it is."""
     if stored_format > FORMAT:
         raise ValueError("This posterior was saved by a newer jaxpost; upgrade to open it.")
-    function, arguments = pickle.loads(recipe)
+    function, arguments = (from_format_1 if stored_format == 1 else pickle.loads)(recipe)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", JaxpostWarning)  # the fit has warned already
         return function(*arguments)

@@ -12,10 +12,10 @@ import pandas as pd
 
 from jaxpost import plots
 from jaxpost.batch.devices import on_own_devices, using
-from jaxpost.core.functions import check_arguments
 from jaxpost.core.model import Values
+from jaxpost.core.program import Frozen
 from jaxpost.core.status import Cause, tally, warn_of
-from jaxpost.engines.derived import DerivedSolution, Functions
+from jaxpost.engines.derived import DerivedSolution
 from jaxpost.engines.solution import SEE_PROBLEMS, Solution
 from jaxpost.engines.subset import subset
 from jaxpost.io.writing import check_table_path, save_tables
@@ -70,8 +70,6 @@ class Posterior(Answers):
             named = {name if name.isidentifier() else "derived": function, **named}
         if not named or not tol > 0:
             raise ValueError("derive needs a function of the parameters, and a positive `tol`.")
-        for each in named.values():
-            check_arguments(each, self.parameters)
         return self._derived(tuple(named.items()), tol)
 
     @on_own_devices
@@ -201,8 +199,11 @@ class Posterior(Answers):
         vars(variant).update(vars(self), _recipe=recipe, **changes)
         return variant
 
-    def _derived(self, functions: Functions, tol: float) -> Self:
-        solution = DerivedSolution(self._solution, functions, tol)
+    def _derived(self, functions: tuple[tuple[str, Any], ...], tol: float) -> Self:
+        functions = tuple((name, Frozen.of(function)) for name, function in functions)
+        shapes = self._solution.shapes
+        programs = tuple((name, function.program(shapes)) for name, function in functions)
+        solution = DerivedSolution(self._solution, programs, tol)
         if (solution.causes != self._solution.causes).any():
             warn_of(solution.causes, "datasets", SEE_PROBLEMS)
         recipe = Recipe(Posterior._derived, (self, functions, tol))

@@ -51,6 +51,8 @@ def predictive(
         each = flattened(each.astype(np.float64), problem.data_shape, batch_shape, flat=True)
         known[name] = np.broadcast_to(each[:, None], (count, rows, *each.shape[1:]))
 
+    model = model.for_draws({name: value.shape[2:] for name, value in known.items()})
+
     def samplers(draws: int) -> Samplers:
         for positions, sampler in solution.samplers(draws):
             own = (

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ import numpy as np
 import pandas as pd
 
 from jaxpost.core.model import OUTCOME, Model, Values
+from jaxpost.core.program import Frozen
+from jaxpost.core.space import Space
 from jaxpost.core.trees import Tree, take
 from jaxpost.data import streaming
 from jaxpost.data.datasets import Datasets, Part, Reduced, Rows, Statistics
@@ -197,8 +200,12 @@ def statistics_of(model: Model, rows: Rows, _datasets: slice) -> Statistics:
 
 
 def checked_prior(prior: Any, model: Model, free: tuple[str, ...]) -> Any:
-    """Anything that `prior=` accepts, in its simplest form."""
-    return named.checked(_rule_of(prior, model, free) if isinstance(prior, Prior) else prior, free)
+    """Anything that `prior=` accepts, in its simplest form, with its functions traced."""
+    prior = named.checked(_rule_of(prior, model, free) if isinstance(prior, Prior) else prior, free)
+    for part in prior.values() if isinstance(prior, Mapping) else [prior]:
+        if isinstance(part, Frozen):
+            part.program(Space.of(model, free).shapes)
+    return prior
 
 
 def _rule_of(prior: Prior, model: Model, free: tuple[str, ...]) -> Any:

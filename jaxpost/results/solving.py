@@ -13,9 +13,9 @@ import pandas as pd
 
 from jaxpost.batch.memory import check_room
 from jaxpost.core.messages import unknown
-from jaxpost.core.model import Values
+from jaxpost.core.model import Model, Values
 from jaxpost.core.space import Space
-from jaxpost.core.trees import Static, take
+from jaxpost.core.trees import take
 from jaxpost.data.datasets import CHANGED_IN_PLACE, Part
 from jaxpost.data.streaming import StreamedPart
 from jaxpost.engines.blended import BlendedSolution
@@ -180,7 +180,7 @@ def _log_likelihood(problem: Problem, point: ByName, shape: tuple[int, ...]) -> 
         reduced = reduced.placed(part.positions, count)
         again = reduced if again is None else again.merge(reduced)
         for members in passes[:, part.positions]:
-            found = part.datasets.total(model, _log_density, Static(model), take(point, members))
+            found = part.datasets.total(model, _log_density, model, take(point, members))
             total[members] += found.statistics.sums[0]
     # A streamed file was merged in another order, and has its own check.
     streamed = any(isinstance(part, StreamedPart) for part in problem.parts)
@@ -191,5 +191,5 @@ def _log_likelihood(problem: Problem, point: ByName, shape: tuple[int, ...]) -> 
     return total
 
 
-def _log_density(model: Static, y: jax.Array, values: Values) -> jax.Array:
-    return model.value.log_density(y, values)
+def _log_density(model: Model, y: jax.Array, values: Values) -> jax.Array:
+    return model.log_density(y, values)

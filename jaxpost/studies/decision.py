@@ -1,5 +1,6 @@
 """A rule that says go or stop from a posterior."""
 
+import dataclasses
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
@@ -7,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxpost.core.model import Shapes
+from jaxpost.core.program import Frozen
 from jaxpost.results.axes import Axes
 from jaxpost.results.posterior import Posterior
 from jaxpost.studies.arms import Arms, exceeds
@@ -67,6 +70,19 @@ class Decision:
             return f"P({name} > {self.above:g})"
         return f"P({'' if self.above is None else f'{self.above:g} < '}{name} <= {self.below:g})"
 
+    @property
+    def revision(self) -> str | None:
+        """For a checkpoint: the way in which two arms are compared."""
+        return None if self.arms is None else "adaptive contrast"
+
+    def traced(self, shapes: Shapes) -> "Decision":
+        """The rule with its function as it is now, for parameters of these shapes."""
+        if isinstance(self.quantity, str):
+            return self
+        function: Any = Frozen.of(self.quantity)
+        function.program(shapes)
+        return dataclasses.replace(self, quantity=function)
+
     def probability(self, posterior: Posterior) -> np.ndarray:
         """Of the event, for each dataset or experiment; NaN where there is no posterior."""
         return self.verdicts(posterior).probability
@@ -77,7 +93,7 @@ class Decision:
 
     def verdicts(self, posterior: Posterior) -> Verdicts:
         """The probabilities, with their statuses and labels."""
-        name = self.quantity
+        name: Any = self.quantity
         if not isinstance(name, str):
             posterior, name = posterior.derive(quantity=name), "quantity"
         if self.arms is None:

@@ -129,6 +129,7 @@ def operating_characteristics(
     `failed`. For a decision between two arms, each true value is a pair (A, B).
     """
     study = Study.of(model, truth, n, known, inputs, arms=1 if decision.arms is None else 2)
+    decision = decision.traced(study.experiment.space.shapes)
     rule = decision if decision.arms is None else dataclasses.replace(decision, arms=(0, 1))
 
     def measure(posterior: Posterior) -> tuple[Measure, np.ndarray]:

@@ -16,7 +16,7 @@ from jaxpost.batch.draws import Sources, map_draws, whole_number
 from jaxpost.core.messages import unknown
 from jaxpost.core.model import OUTCOME, Model, Values, bind
 from jaxpost.core.space import Space, element_names
-from jaxpost.core.trees import pytree, static
+from jaxpost.core.trees import pytree
 from jaxpost.data.tables import numbers
 from jaxpost.families.binomial import Bernoulli, Binomial, Geometric, NegativeBinomial
 from jaxpost.families.rates import Poisson
@@ -60,7 +60,8 @@ class Experiment:
             with_censoring_keywords(model, {**known, **(inputs or {})}), known, inputs
         )
         rows = {name: as_rows(model, name, value) for name, value in known.items()}
-        model = model.sized(value_shapes(model, at) | {n: c.shape[1:] for n, c in rows.items()})
+        shapes = value_shapes(model, at) | {name: c.shape[1:] for name, c in rows.items()}
+        model = model.sized(shapes).for_draws(shapes)
         for name, column in rows.items():
             model.check_values(name, column)
         return Experiment(model, rows)
@@ -248,7 +249,7 @@ def _as_one_count(
 @pytree
 class _Outcomes:
     values: dict[str, Any]
-    model: Model = static()
+    model: Model
 
     def draw(self, sources: Sources) -> dict[str, Array]:
         def row(lane: Array, values: Values) -> Array:

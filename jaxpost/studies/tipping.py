@@ -13,6 +13,7 @@ import pandas as pd
 from jaxpost.batch.devices import using
 from jaxpost.batch.progress import tracked
 from jaxpost.core.model import Model, Values
+from jaxpost.core.space import Space
 from jaxpost.core.status import warn_of
 from jaxpost.io.checkpoint import Checkpoint, Folder
 from jaxpost.priors import grids
@@ -84,6 +85,7 @@ def tipping_points(
         raise TypeError("`prior` is a function of one value, as in lambda m: jp.priors.Beta(m, m).")
     with using(device):
         problem = problem_of(model, data, y, by, known, inputs, DEFAULT, method, tol, formula)
+        decision = decision.traced(Space.of(problem.model, problem.free).shapes)
         priors = checkpoint and (prior, prior(np.array(over, float)))
         study = {"study": "tipping", "decision": decision, "prior": priors, "over": tuple(over)}
         kept = Checkpoint(checkpoint, study | problem.settings)

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpost.core.functions import call_by_name
 from jaxpost.core.space import Space
 from jaxpost.core.trees import pytree, static
 from jaxpost.distributions.base import Law
@@ -52,13 +51,13 @@ class Factor(Protocol):
 
 @pytree
 class OfFunction:
-    """A function of the parameters that it names."""
+    """A function, such as a program, that takes every parameter by name."""
 
-    function: Callable[..., Any] = static()
+    function: Callable[..., Any]
 
     def at(self, nodes: Nodes) -> Array:
         def log_prior(values: Any, _row: Any) -> Array:
-            return jnp.asarray(call_by_name(self.function, values), float).sum()
+            return jnp.asarray(self.function(**values), float).sum()
 
         def one(free: Array, setting: Array) -> Array:
             values = nodes.space.values(free, setting)

@@ -23,6 +23,8 @@ import numpy as np
 from jax import Array
 from jax.extend import core
 
+from jaxpost.core.jaxprs import jaxpr_of
+from jaxpost.core.program import POSITIVE
 from jaxpost_kernels.special import log_gamma
 
 _MOST_PRODUCTS = 32
@@ -82,8 +84,8 @@ def separate(
 
     forms = [of_parameter(name) for name in sorted(parameters)]
     for name in sorted(row):
-        form = Form(row[name], Side.ROW, name in positive)
-        forms.append(dataclasses.replace(form, split_log=form.log) if form.positive else form)
+        form = Form(row[name], Side.ROW)
+        forms.append(_positive(form) if name in positive else form)
     return _run(jax.make_jaxpr(function)(dict(parameters), dict(row)), forms)[0]
 
 
@@ -110,19 +112,15 @@ def _apply(equation: Any, forms: list[Form]) -> list[Form]:
     name, first = equation.primitive.name, equation.outvars[0].aval if equation.outvars else None
     if name in ("jit", "pjit"):
         return _run(equation.params["jaxpr"], forms)
+    if name == "name" and equation.params["name"] == POSITIVE:
+        return [_positive(forms[0])]
     operands = [atom.aval for atom in equation.invars]
     if name in _RULES and all(a.dtype == np.float64 and not a.shape for a in (first, *operands)):  # type: ignore[union-attr]
         exponent = [_constant(float(equation.params["y"]))] if name == "integer_pow" else []
         if (found := _RULES[name](*forms, *exponent)) is not None:
             return [found]
-    alone = core.Jaxpr(
-        [],
-        list(dict.fromkeys(a for a in equation.invars if not isinstance(a, core.Literal))),
-        equation.outvars,
-        [equation],
-        equation.effects,
-        _NO_NAMES,
-    )
+    inputs = dict.fromkeys(a for a in equation.invars if not isinstance(a, core.Literal))
+    alone = jaxpr_of(list(inputs), equation.outvars, [equation], equation.effects)
     values = {
         a: f.value
         for a, f in zip(equation.invars, forms, strict=True)
@@ -132,23 +130,15 @@ def _apply(equation: Any, forms: list[Form]) -> list[Form]:
     return [Form(value, _side(*forms)) for value in results]
 
 
-_NO_NAMES = jax.make_jaxpr(lambda: ())().jaxpr.debug_info._replace(
-    arg_names=None, result_paths=None
-)
-
-
 def _constant(value: Any) -> Form:
+    form = Form(value, Side.NEITHER)
     number = not isinstance(value, jax.core.Tracer) and not np.ndim(value)
-    form = Form(
-        value,
-        Side.NEITHER,
-        bool(
-            number
-            and jnp.issubdtype(jnp.result_type(value), jnp.floating)
-            and 0 < float(value) < np.inf
-        ),
-    )
-    return dataclasses.replace(form, split_log=form.log) if form.positive else form
+    floating = number and jnp.issubdtype(jnp.result_type(value), jnp.floating)
+    return _positive(form) if floating and 0 < float(value) < np.inf else form
+
+
+def _positive(form: Form) -> Form:
+    return Form(form.value, form.side, True, form.log)
 
 
 def _side(*forms: Form) -> Side:

@@ -16,7 +16,7 @@ from jaxpost.core.domains import Interval
 from jaxpost.core.model import OUTCOME, Model
 from jaxpost.core.space import Space
 from jaxpost.core.status import Cause
-from jaxpost.core.trees import Static, Tree, take
+from jaxpost.core.trees import Tree, take
 from jaxpost.data.outline import Outline
 from jaxpost.families.base import Facts, Family
 from jaxpost.models.censoring import Observed, Windows
@@ -222,7 +222,7 @@ class Source:
     def _kind_of_outcome(self) -> tuple[bool, bool]:
         """Whether it is discrete, and whether it is known to be positive."""
         model, found = self.family, []
-        shapes = self.rows.parts[0].datasets.shapes | {n: d.shape for n, d in self.space.items}
+        shapes = self.rows.parts[0].datasets.shapes | self.space.shapes
         blanks = {
             n: jax.ShapeDtypeStruct(shape, np.float64)
             for n, shape in shapes.items()
@@ -254,13 +254,13 @@ def _outline(rows: Ragged) -> Outline:
 def _windows(model: Observed, rows: Ragged) -> Windows:
     if not len(rows.weights):
         return Windows(np.zeros(0, bool), np.zeros(0, bool), np.zeros((0, 2)), None)  # type: ignore[arg-type]
-    return map_datasets(_row_windows, dict(rows.columns), shared=Static(model))
+    return map_datasets(_row_windows, dict(rows.columns), shared=model)
 
 
-def _row_windows(model: Static, row: dict[str, jax.Array]) -> Windows:
+def _row_windows(model: Observed, row: dict[str, jax.Array]) -> Windows:
     # Only whether the support is discrete matters, so any value of the parameters will do.
-    blanks = {name: jax.numpy.ones(d.shape) for name, d in model.value.parameters.items()}
-    return model.value.windows(row[OUTCOME], blanks | row)
+    blanks = {name: jax.numpy.ones(d.shape) for name, d in model.parameters.items()}
+    return model.windows(row[OUTCOME], blanks | row)
 
 
 def _window_blocks(rows: Ragged, windows: Windows, filler: dict[str, np.ndarray]) -> Blocks:

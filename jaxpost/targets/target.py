@@ -59,7 +59,7 @@ class Peak(NamedTuple):
 class Frame:
     """What the targets of a batch share."""
 
-    model: Model = static()
+    model: Model
     """Without its censoring and truncation, which the windows carry."""
     space: Space = static()
     positive_outcome: bool = static()

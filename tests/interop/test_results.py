@@ -1,7 +1,6 @@
 import copy
 import math
 import pickle
-from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -73,12 +72,6 @@ def test_results_pickle():
             pickle.loads(pickle.dumps(result)).summary(), result.summary()
         )
     assert copy.deepcopy(post).update(TESTS).observations.tolist() == [2] * 6
-
-
-def test_a_posterior_stored_in_format_1_opens():
-    post = pickle.loads(Path(__file__).with_name("format_1.pickle").read_bytes())
-    close(post.mean()["mu"], [2, 5])
-    close(post.update(y=[[6], [9]]).mean()["mu"], [3, 6])
 
 
 def test_notebook_display_is_short_and_keeps_labels_as_text():

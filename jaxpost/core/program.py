@@ -1,0 +1,199 @@
+"""A user's function as it was at a call: frozen, and traced into a program.
+
+A program has a structure, which selects the compiled code, and numbers, which are data. So a new
+lambda, or a new value of a variable that it reads, gives the right answer and compiles nothing.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.ad_checkpoint import checkpoint_name
+
+from jaxpost.core.fingerprint import StandIn, fingerprint
+from jaxpost.core.functions import call_by_name
+from jaxpost.core.jaxprs import Unknowable, described, lifted
+from jaxpost.core.model import Shapes
+from jaxpost.core.snapshot import snapshot
+from jaxpost.core.trees import Shared, Tree
+
+POSITIVE = "positive"
+"""The name that marks a program's positive numbers in a trace, where their values are unknown."""
+
+Caller = Callable[..., Tree]
+"""`caller(function, values, *first)` runs a frozen function on values by name."""
+
+
+class Signature(NamedTuple):
+    """How a frozen function is called, and with what shapes."""
+
+    caller: Caller
+    shapes: tuple[tuple[str, tuple[int, ...]], ...]
+    first: tuple[tuple[int, ...] | None, ...]
+    """The shape of each positional argument, or None for a random key."""
+
+
+class Frozen(StandIn):
+    """A copy of a function, or of a model, with all that it read at the moment of a call."""
+
+    def __init__(self, function: Any) -> None:
+        self.function, self._given = snapshot(function), function
+        self.__name__ = getattr(function, "__name__", repr(function))
+        self._programs: dict[Signature, Program] = {}
+
+    @staticmethod
+    def of(function: Any) -> "Frozen":
+        """The function as it is now, unless it was frozen before."""
+        return function if isinstance(function, Frozen) else Frozen(function)
+
+    @property
+    def as_given(self) -> Any:
+        return self._given
+
+    @property
+    def revision(self) -> list[str]:
+        """The digests of its programs, which a checkpoint's pieces must have been made with."""
+        return ["traced", *sorted(program.digest for program in self._programs.values())]
+
+    def program(
+        self, shapes: Shapes, *first: tuple[int, ...] | None, caller: Caller = call_by_name
+    ) -> "Program":
+        """The program for float64 values of these shapes. It is traced only once."""
+        signature = Signature(caller, tuple(sorted(shapes.items())), first)
+        if signature not in self._programs:
+            self._programs[signature] = _traced(self, signature)
+        return self._programs[signature]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A jaxpr does not outlast its version of JAX, so a pickle holds the copied function."""
+        for signature, program in self._programs.items():
+            if _traced(self, signature) != program:
+                raise ValueError(
+                    f"{self.__name__} no longer computes what it did at the call, so the result "
+                    "cannot be stored. It draws random numbers, or reads a very large array or a "
+                    "library's object that has changed. Let it read a copy of what it needs."
+                )
+        return Frozen, (self.function,)
+
+
+@dataclass(frozen=True)
+class _Structure:
+    """All of a program but its numbers. Two are equal if their digests are."""
+
+    digest: str
+    jaxpr: Any = field(compare=False)
+    positive: tuple[bool, ...] = field(compare=False)
+    assemble: Callable[[list[Any]], Tree] = field(compare=False)
+    origin: Frozen = field(compare=False)
+    signature: Signature = field(compare=False)
+
+
+@jax.tree_util.register_pytree_node_class
+class Program(Shared, StandIn):
+    """A traced function. It is a pytree whose leaves are the numbers that the function read."""
+
+    def __init__(self, structure: _Structure, scalars: Any, arrays: tuple[Any, ...]) -> None:
+        self._structure, self._scalars, self._arrays = structure, scalars, arrays
+
+    def __call__(self, /, *first: Any, **values: Any) -> Tree:
+        """The result for one value of each argument; other values are ignored. Traceable."""
+        structure = self._structure
+        scalars = [
+            checkpoint_name(self._scalars[k], POSITIVE) if positive else self._scalars[k]
+            for k, positive in enumerate(structure.positive)
+        ]
+        named = [jnp.asarray(values[name], np.float64) for name, _ in structure.signature.shapes]
+        arguments = *self._arrays, *scalars, *named, *first
+        return structure.assemble(jax.core.eval_jaxpr(structure.jaxpr, [], *arguments))
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Of the structure and the numbers together."""
+        return fingerprint(self._structure.digest, self._scalars, list(map(_plain, self._arrays)))
+
+    @property
+    def outline(self) -> Tree:
+        """The result, with the shape and type of each array in its place."""
+        return self._structure.assemble([each.aval for each in self._structure.jaxpr.outvars])
+
+    @property
+    def origin(self) -> Frozen:
+        """The function that was traced."""
+        return self._structure.origin
+
+    @property
+    def as_given(self) -> Any:
+        return self.origin
+
+    @property
+    def revision(self) -> str:
+        """What a checkpoint's pieces must have been made with."""
+        return self.digest
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Program) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        caller, shapes, first = self._structure.signature
+        return functools.partial(self.origin.program, caller=caller), (dict(shapes), *first)
+
+    def tree_flatten(self) -> tuple[Tree, _Structure]:
+        """The numbers, and the structure."""
+        return (self._scalars, self._arrays), self._structure
+
+    @classmethod
+    def tree_unflatten(cls, structure: _Structure, numbers: Tree) -> "Program":
+        """The inverse of `tree_flatten`."""
+        return cls(structure, *numbers)
+
+
+def _traced(origin: Frozen, signature: Signature) -> Program:
+    results: list[Any] = []
+
+    def flat(named: list[jax.Array], *first: jax.Array) -> list[jax.Array]:
+        values = {name: value for (name, _), value in zip(signature.shapes, named, strict=True)}
+        leaves, tree = jax.tree.flatten(signature.caller(origin.function, values, *first))
+        # A result that is known now, such as the bound of a support, belongs to the structure.
+        results.extend([tree, [None if _varies(leaf) else leaf for leaf in leaves]])
+        return list(filter(_varies, leaves))
+
+    with jax.core.eval_context(), jax.enable_x64(True):
+        blanks = [_blank(shape) for _, shape in signature.shapes]
+        closed = jax.make_jaxpr(flat)(blanks, *map(_blank, signature.first))
+    (tree, known), (jaxpr, arrays, scalars, positive) = results, lifted(closed)
+
+    def assemble(outputs: list[Any]) -> Tree:
+        rest = iter(outputs)
+        return jax.tree.unflatten(tree, [next(rest) if leaf is None else leaf for leaf in known])
+
+    parts = list(described(jaxpr))
+    # Code that JAX runs later, such as a callback, is known only by what it was made from.
+    untraced = origin.function if any(part is Unknowable for part in parts) else None
+    digest = fingerprint(parts, signature[1:], positive, str(tree), known, untraced)
+    structure = _Structure(digest, jaxpr, positive, assemble, origin, signature)
+    return Program(structure, scalars, tuple(a if _is_key(a) else np.array(a) for a in arrays))
+
+
+def _blank(shape: tuple[int, ...] | None) -> jax.ShapeDtypeStruct:
+    if shape is None:
+        return jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
+    return jax.ShapeDtypeStruct(shape, np.float64)
+
+
+def _varies(leaf: Any) -> bool:
+    return isinstance(leaf, jax.core.Tracer) or np.ndim(leaf) > 0
+
+
+def _is_key(array: Any) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def _plain(array: Any) -> Any:
+    return jax.random.key_data(array) if _is_key(array) else array
