@@ -249,6 +249,11 @@ class Cause(IntEnum):
         "the derived function is NaN on part of the posterior",
         "Define it for every value of the parameters.",
     )
+    MANY_COMPONENTS = (
+        "INACCURATE",
+        "the prior's mixtures combine in more than 256 ways, too many to fit one by one",
+        "Use fewer components, or put the mixture on fewer parameter values.",
+    )
 
 
 def first_cause(*checks: tuple[Array | bool, Array | int]) -> Array:

@@ -1,17 +1,15 @@
-"""The exact posterior under a mixture of conjugate priors: a mixture of their posteriors."""
+"""The posterior under a mixture of priors: the mixture of their posteriors, by evidence."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import scipy
-from jax import Array
-from jax.scipy.special import ndtr
 
-from jaxpost.batch.draws import Sampler, Samplers, Sources
-from jaxpost.core.trees import pytree
-from jaxpost.engines.solution import ByName, Solution
+from jaxpost.batch.draws import Samplers
+from jaxpost.core.status import Cause, has_numbers
+from jaxpost.engines.choice import mixed_far_points, mixed_samplers
+from jaxpost.engines.solution import ByName, FarPoints, Solution
 
 _ZOOMS = 6
 
@@ -19,24 +17,34 @@ _ZOOMS = 6
 class BlendedSolution(Solution):
     """Each component's weight is updated by its evidence."""
 
-    method = "exact"
-    existence = "propriety and moments by theorem"
-
     def __init__(
-        self, parts: Sequence[Solution], weights: np.ndarray, numerical: Callable[[], Solution]
+        self,
+        parts: Sequence[Solution],
+        log_weights: np.ndarray,
+        log_masses: np.ndarray,
+        *,
+        tolerance: float,
+        mode: Callable[[], ByName],
+        prior_log_mass: Callable[[], Any] = float,
     ) -> None:
-        """`weights` is (components, datasets). The mode has no closed form, and is `numerical`."""
-        self._parts, self._numerical, self.shapes = parts, numerical, parts[0].shapes
-        self.causes = np.max([part.causes for part in parts], axis=0)
-        self.error = np.max([part.error for part in parts], axis=0)
-        try:
-            evidences = np.array([part.log_evidence() for part in parts])
-        except ValueError as error:
-            raise ValueError(f"A Mixture needs the evidence of each component. {error}") from None
+        """Blend the posteriors under the components. The arrays are (components, datasets).
+
+        `log_masses` are the evidences, up to a constant that `prior_log_mass` gives. The `mode` of
+        a mixture is none of its components', so the caller must find it.
+        """
+        self._parts, self.shapes = parts, parts[0].shapes
+        self._mode, self._prior_log_mass = mode, prior_log_mass
+        self.method = ", ".join(dict.fromkeys(m for p in parts for m in p.method.split(", ")))
+        probed = (part.existence for part in parts if part.existence.endswith("probing"))
+        self.existence = next(probed, parts[0].existence)
+        used = log_weights > -np.inf
         with np.errstate(all="ignore"):
-            logs = evidences + np.log(weights)
-            self._log_evidence = scipy.special.logsumexp(logs, axis=0)
-            self._shares = np.exp(logs - self._log_evidence)
+            logs = np.where(used, log_weights + log_masses, -np.inf)
+            self._log_mass = scipy.special.logsumexp(logs, axis=0)
+            self._shares = np.exp(logs - self._log_mass)
+        self.error = self._mixed([part.error for part in parts])
+        causes = np.where(used, [part.causes for part in parts], 0)
+        self.causes = _cause_of_blend(causes, self.error <= tolerance)
 
     @np.errstate(invalid="ignore")
     def moments(self) -> tuple[ByName, ByName]:
@@ -48,16 +56,14 @@ class BlendedSolution(Solution):
         return means, sds
 
     def mode(self) -> ByName:
-        return self._numerical().mode()
+        return self._mode()
 
     def quantiles(self, below: np.ndarray, above: np.ndarray) -> ByName:
         each, found = [part.quantiles(below, above) for part in self._parts], {}
         for name, shape in self.shapes.items():
-            own, areas = (
-                [part[name] for part in each],
-                (a.reshape(-1, *(1,) * len(shape)) for a in (below, above)),
-            )
-            found[name] = self._inverted(name, np.min(own, axis=0), np.max(own, axis=0), *areas)
+            own = [part[name] for part in each]
+            areas = (a.reshape(-1, *(1,) * len(shape)) for a in (below, above))
+            found[name] = self._inverted(name, np.fmin.reduce(own), np.fmax.reduce(own), *areas)
         return found
 
     def shortest_interval(self, level: float) -> ByName:
@@ -88,11 +94,13 @@ class BlendedSolution(Solution):
         return self._mixed(below), self._mixed(above)
 
     def samplers(self, draws: int) -> Samplers:
-        own = tuple(sampler for part in self._parts for _, sampler in part.samplers(draws))
-        return [(np.arange(len(self.causes)), _Choice(own, self._shares.cumsum(axis=0).T))]
+        return mixed_samplers(self._parts, self._shares, draws)
+
+    def far_points(self, positions: np.ndarray) -> FarPoints | None:
+        return mixed_far_points(self._parts, self._shares, positions)
 
     def log_evidence(self) -> np.ndarray:
-        return self._log_evidence.copy()
+        return self._log_mass - self._prior_log_mass()
 
     def _mixed(self, values: Sequence[np.ndarray]) -> np.ndarray:
         shares = self._shares.reshape(*self._shares.shape, *(1,) * (values[0].ndim - 1))
@@ -115,22 +123,18 @@ class BlendedSolution(Solution):
             found = find_root(gap, (low, high), args=(index,), tolerances={"xrtol": 1e-13})
         # With all the weight on one component, the root is an end of the bracket.
         at_end = np.where(abs(found.f_bracket[0]) <= abs(found.f_bracket[1]), low, high)
-        return np.where(found.success, found.x, np.where(np.isinf(low), low, at_end))
+        x = np.where(found.success, found.x, np.where(np.isinf(low), low, at_end))
+        x[~has_numbers(self.causes)] = np.nan
+        return x
 
 
-@pytree
-class _Choice:
-    samplers: tuple[Sampler, ...]
-    areas: Array
-
-    def draw(self, sources: Sources) -> dict[str, Array]:
-        source = sources(0)
-        area = ndtr(source.normal())
-        drawn = self.samplers[0].draw(lambda _: source)
-        for start, sampler in zip(self.areas, self.samplers[1:], strict=False):
-            own = sampler.draw(lambda _: source)
-            drawn = {
-                n: jnp.where(jnp.broadcast_to(area > start, v.shape), own[n], v)
-                for n, v in drawn.items()
-            }
-        return drawn
+def _cause_of_blend(causes: np.ndarray, accurate: np.ndarray) -> np.ndarray:
+    """From (components, datasets). A component with no posterior leaves the blend with none."""
+    missed = causes == Cause.TOLERANCE_MISSED  # which matters only as far as its share does
+    gravest = np.where(has_numbers(causes), 0, causes).max(axis=0)
+    other = np.where(missed, 0, causes).max(axis=0)
+    inaccurate = missed.any(axis=0) & ~accurate
+    found = np.select(
+        [gravest > 0, other > 0, inaccurate], [gravest, other, Cause.TOLERANCE_MISSED]
+    )
+    return found.astype(np.int8)

@@ -25,7 +25,7 @@ from jaxpost.core.status import Cause, has_numbers, warn
 from jaxpost.core.trees import Tree, pytree, split_shared, static, take, with_shared
 from jaxpost.engines import tails
 from jaxpost.engines.rules.base import SUMMARY_LEVELS
-from jaxpost.engines.samplers import Fixed
+from jaxpost.engines.samplers import missing
 from jaxpost.engines.solution import ByName, FarPoints, Solution
 from jaxpost.engines.weighted import WeightedPoints
 from jaxpost_kernels.sobol import TableSource, sobol
@@ -88,11 +88,7 @@ class DerivedSolution(Solution):
 
     def __init__(self, parent: Solution, functions: Functions, tolerance: float) -> None:
         self._parent, self._functions, self._tolerance = parent, functions, tolerance
-        blank = Fixed(
-            np.zeros((1, sum(map(math.prod, parent.shapes.values())), 1)),
-            tuple(parent.shapes.items()),
-        )
-        self.shapes = draw_shapes(_Transformed.of(blank, functions))
+        self.shapes = draw_shapes(_Transformed.of(missing(1, parent.shapes), functions))
         self.causes = parent.causes.copy()
         self._summary, error = self._estimate(_Question(_summarise, 5, "summary"))
         self.error = np.fmax(error, np.where(np.isnan(error), np.nan, parent.error))
@@ -250,14 +246,14 @@ def _answer(
     miss = _STANDARD_ERRORS * repeats.std(axis=1, ddof=1) / math.sqrt(_BLOCKS)
     unit = np.full(len(x), 0.4)  # for a probability: the most that one sd moves a normal's
     if question.kind != "probabilities":
-        missing = tails.missing_moments(whole, outlying) if outlying else np.zeros((len(x), 2))
+        lacking = tails.missing_moments(whole, outlying) if outlying else np.zeros((len(x), 2))
         quarter = np.diff(whole.quantiles(SUMMARY_LEVELS[::2]))[:, 0] / 4
-        unit = np.where(missing[:, 1] == 0, whole.moments()[:, 1], quarter)
+        unit = np.where(lacking[:, 1] == 0, whole.moments()[:, 1], quarter)
         if question.kind == "summary":
-            values[:, :2] = np.where(missing == 0, values[:, :2], missing)
+            values[:, :2] = np.where(lacking == 0, values[:, :2], lacking)
             if outlying and outlying.paths is not None:
                 miss[:, :2] += _from_the_rim(whole)
-            miss[:, :2][missing != 0] = 0
+            miss[:, :2][lacking != 0] = 0
     miss[miss <= 1e-14 * np.abs(values)] = 0  # a constant has no sd to measure rounding against
     error = np.nan_to_num(np.where(miss == 0, 0, miss / unit[:, None]), nan=np.inf).max(axis=1)
     undefined = np.isnan(x).any(axis=1)

@@ -16,7 +16,7 @@ from jaxpost.engines import marginals, revisits
 from jaxpost.engines.integrals import Integrals
 from jaxpost.engines.ladder import Result
 from jaxpost.engines.rules.base import SUMMARY_LEVELS
-from jaxpost.engines.samplers import Fixed, Mixture
+from jaxpost.engines.samplers import Fixed, Mixture, missing
 from jaxpost.engines.settings import Discrete
 from jaxpost.engines.solution import ByName, FarPoints, Solution
 from jaxpost.survey.existence import stand_ins
@@ -115,7 +115,7 @@ class NumericalSolution(Solution):
             if integrals.peaks_are_modes:
                 found[group.positions] = group.peaks.point[:, 0]
             else:
-                found[group.positions] = revisits.modes(self._source, attempt, group)
+                found[group.positions] = revisits.modes(self._source, attempt, group)[0]
         return self._space.unpack(found)
 
     def samplers(self, draws: int) -> Iterator[tuple[np.ndarray, Sampler]]:
@@ -156,8 +156,7 @@ class NumericalSolution(Solution):
             areas = integrals.shares[solved].cumsum(axis=1)
             yield np.flatnonzero(solved), Mixture(None, areas, settings, self._space)
         if len(failed := np.flatnonzero(~solved)):
-            missing = np.full((len(failed), len(self._continuous), 1), np.nan)
-            yield failed, Fixed(missing, tuple(self.shapes.items()))
+            yield failed, missing(len(failed), self.shapes)
 
     def _ask(
         self,

@@ -26,15 +26,17 @@ _SAMPLER_VALUES = 2**21
 _BESIDE_RIDGES_UP_TO = 6
 
 
-def modes(source: Source, attempt: Attempt, group: Components) -> np.ndarray:
-    """(datasets, elements): the highest of the components' modes."""
+def modes(source: Source, attempt: Attempt, group: Components) -> tuple[np.ndarray, np.ndarray]:
+    """The highest of the components' modes (datasets, elements), and the log-density there."""
     members, (start, _, _) = group.members(
         source.piece(group.positions, attempt).targets, Detail.NONE
     )
     point, _, height = group.by_dataset(peaks.modes(members.replace(peaks=None), start))
-    best = np.where(group.alive & ~np.isnan(height), height, -np.inf).argmax(axis=1)
+    height = np.where(group.alive & ~np.isnan(height), height, -np.inf)
+    best = height.argmax(axis=1)
     chosen = point[np.arange(len(best)), best]
-    return map_datasets(_point, chosen, group.settings[best], shared=Static(source.space))
+    found = map_datasets(_point, chosen, group.settings[best], shared=Static(source.space))
+    return found, height.max(axis=1)
 
 
 def marginals(source: Source, result: Result) -> Marginals:

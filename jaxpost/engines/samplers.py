@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.scipy.special import ndtr
 
 from jaxpost.batch.draws import Sources
+from jaxpost.core.model import Shapes
 from jaxpost.core.space import Space
 from jaxpost.core.trees import pytree, static, take
 from jaxpost.engines.rules.base import Draws
@@ -60,3 +61,9 @@ class Fixed:
             name: part.reshape(*shape, -1)
             for (name, shape), part in zip(self.shapes, parts, strict=True)
         }
+
+
+def missing(count: int, shapes: Shapes) -> Fixed:
+    """The sampler of so many datasets that have no posterior."""
+    elements = sum(map(math.prod, shapes.values()))
+    return Fixed(np.full((count, elements, 1), np.nan), tuple(shapes.items()))

@@ -11,9 +11,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxpost.batch.chunks import map_datasets
+from jaxpost.batch.devices import current, using
 from jaxpost.batch.workers import in_float64
 from jaxpost.core.domains import Domain, Interval, real
 from jaxpost.core.space import Space
+from jaxpost.core.trees import Static
 from jaxpost.information.design import Design
 from jaxpost.information.expected import underlying
 from jaxpost.information.site import Site
@@ -32,9 +35,14 @@ def near_points(space: Space, count: int, *, reach: float = 1.0) -> np.ndarray:
             return random.choice(options[domain.scalar.contains(options)], (count, *domain.shape))
         free = random.uniform(-1.2, 1.2, (count, domain.basis.shape[1]))
         free *= reach if domain.scalar == real else 1.0
-        return np.asarray(jax.vmap(domain.constrain)(jnp.asarray(free)))
+        with using(current().first):  # the points may be cached, unknown to other processes
+            return map_datasets(_constrained, free, shared=Static(domain), hurried=True)
 
-    return in_float64(lambda: space.pack({name: draw(domain) for name, domain in space.items}, np))
+    return space.pack({name: draw(domain) for name, domain in space.items}, np)
+
+
+def _constrained(domain: Static, free: jax.Array) -> jax.Array:
+    return domain.value.constrain(free)
 
 
 def far_points(space: Space, count: int, marks: np.ndarray, roaming: Any = True) -> np.ndarray:

@@ -48,6 +48,10 @@ class Prior:
             raise ValueError(f"This needs the model's size, as in {self.setting.model.name}(3).")
         return self._density
 
+    def like(self, density: Density) -> "Prior":
+        """A prior for the same model and inputs with another density."""
+        return Prior(self.setting, lambda _: density, self.name)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Prior, (self.setting, self._build, self.name, self.rule)  # without its tables
 

@@ -1,4 +1,4 @@
-"""A mixture of conjugate priors, whose posterior is a mixture of theirs."""
+"""A mixture of standard priors, whose posterior is a mixture of theirs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -63,6 +63,11 @@ class Mixture(ConjugatePrior):
     @property
     def batch_shape(self) -> tuple[int, ...]:
         return self.weights[0].shape
+
+    @property
+    def revision(self) -> str:
+        """For a checkpoint: the way in which a mixture is fitted."""
+        return "fitted by component"
 
     def rebuilt(self, values: Sequence[Any]) -> "Mixture":
         """The weights are scaled to add up to 1."""

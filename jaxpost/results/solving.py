@@ -18,6 +18,7 @@ from jaxpost.core.space import Space
 from jaxpost.core.trees import take
 from jaxpost.data.datasets import CHANGED_IN_PLACE, Part
 from jaxpost.data.streaming import StreamedPart
+from jaxpost.engines import mixtures
 from jaxpost.engines.blended import BlendedSolution
 from jaxpost.engines.derived import JointSolution
 from jaxpost.engines.exact import ExactSolution, restricted
@@ -27,7 +28,9 @@ from jaxpost.engines.solution import ByName, Solution
 from jaxpost.engines.stacked import StackedSolution
 from jaxpost.families.base import Conjugate
 from jaxpost.priors import named
+from jaxpost.priors.bound import Prior
 from jaxpost.priors.mixture import Mixture
+from jaxpost.priors.splitting import component_count, components
 from jaxpost.results.problem import Problem, flattened, statistics_of
 from jaxpost.targets.planning import plan
 from jaxpost.targets.source import Source
@@ -91,9 +94,8 @@ def _exact(problem: Problem, laws: list[Any], shape: tuple[int, ...]) -> Solutio
         likelihood = restricted(log_likelihood, span, count)
         return ExactSolution(model, problem.free, prior, own, likelihood)
 
-    if isinstance(mixture := problem.prior, Mixture):
-        weights = np.array(flattened(mixture.weights, mixture.batch_shape, shape, flat=False))
-        return BlendedSolution(list(map(under, laws)), weights, lambda: _numerical(problem, shape))
+    if isinstance(problem.prior, Mixture):
+        return _blend_of_exact(problem, list(map(under, laws)), shape)
     if count <= 2 * BLOCK_DATASETS:
         return under(laws[0])
     edges = [*range(0, count, BLOCK_DATASETS), count]
@@ -118,13 +120,44 @@ def _batch_shape(problem: Problem) -> tuple[int, ...]:
     return shape
 
 
+def _blend_of_exact(problem: Problem, parts: list[Solution], shape: tuple[int, ...]) -> Solution:
+    mixture = problem.prior
+    weights = np.array(flattened(mixture.weights, mixture.batch_shape, shape, flat=False))
+    try:
+        evidences = np.array([part.log_evidence() for part in parts])
+    except ValueError as error:
+        raise ValueError(f"A Mixture needs the evidence of each component. {error}") from None
+    with np.errstate(divide="ignore"):
+        log_weights = np.log(weights)
+
+    def mode() -> ByName:
+        return _numerical(problem, shape).mode()
+
+    return BlendedSolution(parts, log_weights, evidences, tolerance=0.0, mode=mode)
+
+
 def _numerical(problem: Problem, shape: tuple[int, ...]) -> Solution:
     source = source_of(problem, shape)
-    prior = problem.prior if problem.powers == (1, 1) else None  # theorems know nothing of powers
+    causes = problem.reduced.causes[source.owners]
     method = "auto" if problem.method == "exact" else problem.method
-    solution = NumericalSolution(
-        Integrals(source, problem.reduced.causes[source.owners], prior, method)
-    )
+    is_bound = isinstance(problem.prior, Prior)
+    densities = problem.prior.density if is_bound else source.plan.laws
+
+    def under(part: Any) -> Source:
+        if is_bound:
+            return source_of(dataclasses.replace(problem, prior=problem.prior.like(part)), shape)
+        return dataclasses.replace(source, plan=dataclasses.replace(source.plan, laws=part))
+
+    solution: Solution
+    if (count := component_count(densities)) > mixtures.MOST_COMPONENTS:
+        solution = mixtures.unsplit(source, causes, method)
+    elif count > 1:
+        parts = [(under(part), w) for part, w in components(densities, problem.powers[1])]
+        solution = mixtures.blended(source, parts, causes, method)
+    else:
+        # Theorems know nothing of powers.
+        prior = problem.prior if problem.powers == (1, 1) else None
+        solution = NumericalSolution(Integrals(source, causes, prior, method))
     return solution if source.space.elementwise else JointSolution(solution, problem.tolerance)
 
 

@@ -103,7 +103,7 @@ class Importance(Rule):
         return lax.while_loop(worthwhile, more, (empty, blank))[1]
 
     def for_draws(self, count: int) -> tuple[Rule, int]:
-        return self, 1 if 8 * count <= _POINTS else 16
+        return self, next((rounds for rounds in (1, 4) if 8 * count <= rounds * _POINTS), 16)
 
     def draws(self, target: Target, survey: Survey, tables: _Tables, count: int) -> Pool:
         proposal, size = _proposal(target, survey.peak, tables), len(survey.peak.point)
