@@ -1,6 +1,9 @@
 """Where a command's table goes: a file, a pipe or a terminal."""
 
+import contextlib
+import os
 import re
+import shutil
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -9,7 +12,7 @@ import pandas as pd
 
 from jaxpost.io.writing import save_tables, write_text
 
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _MOST_SHOWN = 200
 
 
@@ -32,20 +35,30 @@ def printable(text: str) -> str:
 
 
 def _show(pieces: Iterable[pd.DataFrame]) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    from jaxpost.io.layout import Column, print_table
 
-    view, count = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True), 0
+    columns: list[Column] = []
+    count = 0
     for piece in pieces:
-        for name, column in () if view.columns else piece.items():
-            side = "right" if column.dtype.kind in "fiu" else "left"
-            view.add_column(Text(printable(str(name))), justify=side, overflow="fold")  # type: ignore[arg-type]
-        for row in piece.head(max(_MOST_SHOWN - count, 0)).itertuples(index=False):
-            cells = (f"{c:.6g}" if isinstance(c, float) else printable(str(c)) for c in row)
-            view.add_row(*map(Text, cells))
+        columns = columns or [
+            Column(printable(str(name)), [], is_numeric=values.dtype.kind in "fiu")
+            for name, values in piece.items()
+        ]
+        shown = piece.head(max(_MOST_SHOWN - count, 0))
+        for column, (_, values) in zip(columns, shown.items(), strict=True):
+            column.cells.extend(map(_cell, values))
         count += len(piece)
-    if count > _MOST_SHOWN:
-        view.caption = f"The first {_MOST_SHOWN} of {count:,} rows; -o FILE saves them all."
-    Console().print(view)
+    caption = f"The first {_MOST_SHOWN} of {count:,} rows; -o FILE saves them all."
+    print_table(columns, _width(), caption if count > _MOST_SHOWN else "")
+
+
+def _cell(value: object) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else printable(str(value))
+
+
+def _width() -> int:
+    """The terminal's columns. COLUMNS may narrow them, but a stale one cannot widen them."""
+    stated = shutil.get_terminal_size().columns
+    with contextlib.suppress(OSError, ValueError):
+        return min(stated, os.get_terminal_size(sys.stdout.fileno()).columns or stated)
+    return stated
