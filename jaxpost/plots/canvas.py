@@ -22,10 +22,22 @@ def panels(titles: Sequence[Any], height: float = 3.4) -> tuple[Any, list[Any]]:
     rows = math.ceil(len(titles) / columns)
     size = 2 + 4.2 * columns, height * rows + 0.4
     figure = plt.figure(figsize=size, layout="constrained")
-    axes = [figure.add_subplot(rows, columns, k + 1) for k in range(len(titles))]
+    grid = figure.add_gridspec(rows, columns)
+    axes = [figure.add_subplot(grid[k]) for k in range(len(titles))]
     for each in axes:
         each.spines[["top", "right"]].set_visible(False)
     return figure, axes
+
+
+def strip_below(panel: Any) -> Any:
+    """New axes in the lowest third of a panel's place, with the same horizontal scale."""
+    upper, lower = panel.get_subplotspec().subgridspec(2, 1, height_ratios=(2, 1))
+    panel.set_subplotspec(upper)
+    panel.tick_params(labelbottom=False)
+    panel.xaxis.offsetText.set_visible(False)
+    strip = panel.figure.add_subplot(lower, sharex=panel)
+    strip.spines[["top", "right"]].set_visible(False)
+    return strip
 
 
 def text(label: Any) -> str:

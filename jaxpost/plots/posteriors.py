@@ -5,33 +5,48 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxpost.plots.canvas import ALERT, INK, MUTED, panels, row_labels, text
+from jaxpost.plots.canvas import ALERT, INK, MUTED, panels, row_labels, strip_below, text
 
 _MOST_NAMED = 40
 _WIDE_RANGE = 200.0
+_POSTERIOR = {"color": INK, "marker": "o"}
+_RELATIVE = {
+    "likelihood": {"color": ALERT, "ls": "--", "marker": "x"},
+    "prior": {"color": MUTED, "marker": "."},
+}
 
 
 def densities(curves: pd.DataFrame) -> Any:
-    """Prior, likelihood and posterior, from columns of those names, `parameter` and `x`."""
+    """For each `parameter`, its `posterior` against `x`; and below, its `likelihood` and `prior`.
+
+    Those two are known only up to a constant, so they get an axis of their own, on which the
+    highest point drawn of each is 1. A column `discrete` marks probabilities in place of a density,
+    and `status` a posterior that is flagged.
+    """
     groups = list(curves.groupby("parameter", sort=False))
-    figure, axes = panels(groups)
-    held = ", others held" if len(groups) > 1 else ""
+    relative = [column for column in _RELATIVE if curves[column].notna().any()]
+    figure, axes = panels(groups, height=4.4 if relative else 3.4)
+    held = " (slice)" if len(groups) > 1 else ""
+    legend = {}
     for (name, own), panel in zip(groups, axes, strict=True):
-        panel.fill_between(own.x, own.posterior, color=INK, alpha=0.25, label="posterior")
-        panel.plot(own.x, own.posterior, color=INK)
-        for column, style in (
-            ("likelihood", {"color": ALERT, "ls": "--"}),
-            ("prior", {"color": MUTED}),
-        ):
-            # Each is scaled to the posterior's height; the prior, where the posterior has its mass.
-            typical = own[column][own.posterior > own.posterior.max() / 20].max()
-            panel.plot(
-                own.x, own[column] / typical * own.posterior.max(), label=column + held, **style
+        discrete = "discrete" in own and own.discrete.all()
+        joins = {"ls": ""} if discrete else {"marker": ""}
+        (legend["posterior"],) = panel.plot(own.x, own.posterior, **_POSTERIOR | joins)
+        if discrete:
+            panel.vlines(own.x, 0, own.posterior, color=INK, alpha=0.4)
+        else:
+            panel.fill_between(own.x, own.posterior, color=INK, alpha=0.25)
+        panel.set(ylim=(0, None), ylabel="probability" if discrete else "density")
+        if "status" in own and (status := own.status.iloc[0]) != "OK":
+            panel.set_title(status, color=ALERT)
+        lowest = strip_below(panel) if relative else panel
+        lowest.set_xlabel(text(name))
+        for column in relative:
+            (legend[column + held],) = lowest.plot(
+                own.x, own[column] / own[column].max(), **_RELATIVE[column] | joins
             )
-        panel.set(xlabel=text(name), ylim=(0, 1.3 * own.posterior.max()), ylabel="density")
-    figure.legend(
-        *axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False
-    )
+            lowest.set(ylim=(0, 1.1), yticks=(0, 1), ylabel="relative\nheight")
+    figure.legend(legend.values(), legend, loc="outside upper center", ncols=3, frameon=False)
     return figure
 
 

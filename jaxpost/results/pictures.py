@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from jax import Array, vmap
 
+from jaxpost.core.domains import Choices, Covariance, Domain, Simplex
 from jaxpost.core.space import element_names
 from jaxpost.core.status import Cause, has_numbers
 from jaxpost.engines.derived import DerivedSolution
@@ -20,42 +21,38 @@ _LEVELS = np.array([0.002, 0.1, 0.5, 0.9, 0.998])
 def curves(
     problem: Problem, solution: Solution, shape: tuple[int, ...], position: int
 ) -> pd.DataFrame:
-    """Each marginal density; and the prior and the likelihood, with the rest at their medians."""
-    if not has_numbers(cause := solution.causes[position]):
-        raise ValueError(f"This dataset has no posterior. {Cause(cause).explanation}")
+    """A row for each point `x` of each `parameter`, as `plots.densities` takes them.
+
+    `posterior` is the marginal density, or the probability where `discrete` is true. `prior` and
+    `likelihood` are known up to a constant, and hold the other parameters at their medians.
+    """
+    cause = Cause(solution.causes[position])
+    if not has_numbers(cause.value):
+        raise ValueError(f"This dataset has no posterior. {cause.explanation}")
     alone = subset(solution, np.array([position]))
-    found = {
-        n: v.reshape(len(_LEVELS), -1) for n, v in alone.quantiles(_LEVELS, _LEVELS[::-1]).items()
+    quantiles = {
+        name: values.reshape(len(_LEVELS), -1)
+        for name, values in alone.quantiles(_LEVELS, _LEVELS[::-1]).items()
     }
-    tables, medians = [], np.concatenate([each[2] for each in found.values()])
-    for name, (least, low, _, high, most) in found.items():
-        own, domain = solution.shapes[name], problem.model.parameters.get(name)
-        edges = np.linspace(
-            np.maximum(least, 3 * low - 2 * high), np.minimum(most, 3 * high - 2 * low), _POINTS + 1
-        )
-        if domain is not None and domain.discrete:
-            edges = np.floor(edges) - 0.5 + (np.arange(_POINTS + 1) > 0)[:, None]
-        areas = alone.tails(name, edges.reshape(1, -1, *own))[0].reshape(edges.shape)
-        for element, x, area in zip(element_names(name, own), edges.T, areas.T, strict=True):
-            x, first = np.unique(x, return_index=True)
-            tables.append(
-                pd.DataFrame(
-                    {
-                        "parameter": element,
-                        "x": (x[1:] + x[:-1]) / 2,
-                        "posterior": np.diff(area[first]) / np.diff(x),
-                    }
-                )
-            )
-    table = pd.concat(tables, ignore_index=True).assign(prior=np.nan, likelihood=np.nan)
+    domains = problem.model.parameters
+    marginals = {
+        name: _marginals(alone, name, domains.get(name), values)
+        for name, values in quantiles.items()
+    }
+    table = pd.concat([each for tables in marginals.values() for each in tables], ignore_index=True)
+    table = table.assign(status=str(cause.status), prior=np.nan, likelihood=np.nan)
     if isinstance(solution, DerivedSolution):  # such a quantity has neither of its own
         return table
-    moving = np.arange(len(tables)).repeat(list(map(len, tables)))[:, None] == np.arange(
-        len(medians)
+    medians = {name: values[2] for name, values in quantiles.items()}
+    points = np.vstack(
+        [
+            _slice(medians, name, domains[name], element, marginal.x.to_numpy())
+            for name, tables in marginals.items()
+            for element, marginal in enumerate(tables)
+        ]
     )
     source = source_of(problem, shape)
     piece = source.piece(np.array([position]), next(source.plan.attempts(bool)))
-    points = np.where(moving, table.x.to_numpy()[:, None], medians)
     for title, logs in zip(
         ("prior", "likelihood"),
         piece.for_survey.map(_at_points, points[None], nodes=len(points)),
@@ -65,6 +62,52 @@ def curves(
             logs[0] - pd.Series(logs[0]).groupby(table.parameter).transform("max")
         )
     return table
+
+
+def _marginals(
+    alone: Solution, name: str, domain: Domain | None, quantiles: np.ndarray
+) -> list[pd.DataFrame]:
+    """A table for each element of one quantity, from the areas of cells around its points."""
+    least, low, _, high, most = quantiles
+    ends = np.maximum(least, 3 * low - 2 * high), np.minimum(most, 3 * high - 2 * low)
+    discrete = domain is not None and domain.discrete
+    if domain is not None and isinstance(domain.scalar, Choices):
+        x = np.tile(np.array(domain.scalar.values)[:, None], len(low))
+        halves = np.diff(x, axis=0, prepend=x[:1] - 1, append=x[-1:] + 1) / 2
+        left, right = x - halves[:-1], x + halves[1:]
+    elif discrete:
+        x = np.linspace(least, most, _POINTS).round()
+        left, right = x - 0.5, x + 0.5
+    else:
+        edges = np.linspace(*ends, _POINTS + 1)
+        left, right = edges[:-1], edges[1:]
+        x = (left + right) / 2
+    shape = alone.shapes[name]
+    below = alone.tails(name, np.stack([left, right]).reshape(1, -1, *shape))[0]
+    heights = np.diff(below.reshape(2, *x.shape), axis=0)[0]
+    if not discrete:
+        heights = heights / np.where(right > left, right - left, np.nan)
+    return [
+        pd.DataFrame(
+            {"parameter": element, "x": x[:, k], "posterior": heights[:, k], "discrete": discrete}
+        ).drop_duplicates("x")
+        for k, element in enumerate(element_names(name, shape))
+    ]
+
+
+def _slice(
+    medians: dict[str, np.ndarray], name: str, domain: Domain, element: int, x: np.ndarray
+) -> np.ndarray:
+    """(points, elements): one element at each x, and the rest held as far as the domain allows."""
+    values = {key: np.tile(median, (len(x), 1)) for key, median in medians.items()}
+    moved = values[name]
+    if isinstance(domain, Simplex):  # the others keep their proportions
+        moved *= (1 - x[:, None]) / np.delete(medians[name], element).sum()
+    if isinstance(domain, Covariance):  # the mirror image moves too
+        row, column = divmod(element, domain.size)
+        moved[:, column * domain.size + row] = x
+    moved[:, element] = x
+    return np.hstack(list(values.values()))
 
 
 def _at_points(target: Target, points: Array) -> tuple[Array, Array]:
