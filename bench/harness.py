@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from jaxpost.batch.devices import current
-from jaxpost.batch.workers import core_count
+from jaxpost.batch.limits import core_count
 from jaxpost.benchmark import running
 from jaxpost.benchmark.meters import size_of, timed, watched
 

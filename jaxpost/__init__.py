@@ -44,6 +44,7 @@ from jaxpost.studies.local import sensitivity
 from jaxpost.studies.repeated import coverage, operating_characteristics
 from jaxpost.studies.sweeps import Sweep, sweep
 from jaxpost.studies.tipping import tipping_points
+from jaxpost.version import __version__ as __version__
 
 __all__ = [
     "Bernoulli",

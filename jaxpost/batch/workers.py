@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -13,6 +12,7 @@ import jax
 import numpy as np
 
 from jaxpost.batch.devices import Devices, current, using
+from jaxpost.batch.limits import core_count
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -23,11 +23,6 @@ _MOST_THREADS = 16
 # Once glibc has freed a block this large, it keeps smaller freed blocks for reuse (mallopt(3), on
 # the dynamic mmap threshold). Otherwise the buffers of every chunk are page-faulted in afresh.
 np.empty(31 * 2**20, np.uint8)
-
-
-def core_count() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def in_threads(

@@ -5,31 +5,31 @@ import platform
 import re
 import time
 from collections.abc import Callable
-from importlib.metadata import version
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import psutil
 
 from jaxpost.batch.devices import current, using
-from jaxpost.batch.workers import core_count
+from jaxpost.batch.limits import core_count, memory_bytes
 
 _PACKAGES = ("jaxpost", "jax", "jaxlib", "numpy", "scipy", "pandas")
 _TURNS = 4
 
 
 def description() -> dict[str, Any]:
-    """Hardware and versions."""
+    """The hardware that this process may use, and the versions of the code that it imports."""
+    versions = {name: import_module(name).__version__ for name in _PACKAGES}
     return {
         "hardware": {
             "processor": _processor(),
             "cores": core_count(),
-            "memory_bytes": psutil.virtual_memory().total,
+            "memory_bytes": memory_bytes(),
             "system": platform.platform(),
         },
-        "versions": {"python": platform.python_version()} | {n: version(n) for n in _PACKAGES},
+        "versions": {"python": platform.python_version()} | versions,
     }
 
 
