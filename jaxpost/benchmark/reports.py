@@ -31,6 +31,12 @@ def load(path: Path) -> pd.DataFrame:
         raise ValueError(f"{path} is not a result of jaxpost bench.") from None
 
 
+def headline(row: dict[str, Any]) -> str:
+    """One result in a line. Wrong answers get no rate."""
+    rate = f"{row['rate']:.3g} {row['unit']}/s" if row["passed"] else "WRONG"
+    return f"{row['workload']} x {row['size']:,}, {row['dtype']}, {row['device']}: {rate}"
+
+
 def overview(record: dict[str, Any]) -> pd.DataFrame:
     """A short row for each result."""
     rows = pd.DataFrame(record["results"])

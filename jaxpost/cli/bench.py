@@ -39,9 +39,11 @@ def bench(
         Path | None, typer.Option("--output", "-o", help="The JSON file; else bench-TIME.json.")
     ] = None,
 ) -> None:
-    """Time the standard workloads on each device, and check their answers.
+    """Time the standard workloads on each device, and check the answers.
 
-    Example: jaxpost bench --quick -o laptop.json
+    \b
+    Example:
+      jaxpost bench --quick -o laptop.json
     """
     if context.invoked_subcommand:
         return
@@ -51,9 +53,12 @@ def bench(
     check_not_an_input(output, ())
     cases = _cases(_split(workload), size, _split(dtype), quick=quick)
     turns = whole_number("--repeats", (3 if quick else 7) if repeats is None else repeats, 1, 10**4)
+    reported = 0
     for record in running.record(cases, _split(device), turns, seed, apart=not quick):
-        typer.echo(f"Measured {len(record['results'])} cases", err=True)
-    reports.save(record, output)
+        reports.save(record, output)  # so that a run which is cut short keeps what it has
+        for row in record["results"][reported:]:
+            typer.echo(reports.headline(row), err=True)
+        reported = len(record["results"])
     emit(reports.overview(record), None)
     for name, found in record["devices"].items():
         flops = ", ".join(f"{n / 1e9:,.0f} GFLOP/s in {d}" for d, n in found["flops_per_s"].items())
@@ -75,7 +80,9 @@ def compare(
 ) -> None:
     """Compare two runs in a table and a plot.
 
-    Example: jaxpost bench compare laptop.json h100.json --plot rates.png
+    \b
+    Example:
+      jaxpost bench compare laptop.json server.json --plot rates.png
     """
     from jaxpost.benchmark import reports
     from jaxpost.plots.benchmarks import rates

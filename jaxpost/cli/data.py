@@ -38,9 +38,7 @@ class Data:
     ]
     model: ModelOption
     y: Annotated[Columns, typer.Option(help=f"The outcome's column, or columns. {_LIST}")] = None
-    formula: Annotated[
-        str | None, typer.Option(help="In place of --y and --x: 'y ~ a + C(b)'.")
-    ] = None
+    formula: Annotated[str | None, typer.Option(help="In place of --y and --x: 'y~a+C(b)'.")] = None
     by: Annotated[Columns, typer.Option(help=f"Columns that label the datasets. {_LIST}")] = None
     each_row: Annotated[bool, typer.Option("--each-row", help="Fit every row apart.")] = False
     trials: ColumnOrNumber = None

@@ -17,7 +17,9 @@ from jaxpost.priors.named import DEFAULT
 def fit(data: Data, prior: PriorExpression = DEFAULT, level: LevelOption = 0.95) -> None:
     """Summarise the posterior of every dataset in a file.
 
-    Example: jaxpost fit homes.csv --model normal --y log_radon --by county
+    \b
+    Example:
+      jaxpost fit homes.csv --model normal --y log_radon --by county
     """
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", jp.JaxpostWarning)

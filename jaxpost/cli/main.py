@@ -1,7 +1,11 @@
-"""The command's entry point, which turns a mistake into one line and an exit code."""
+"""The command's entry point, which turns a mistake into one line and an exit code.
+
+In a command's docstring, a paragraph that starts with \\b keeps its lines, so it can be pasted.
+"""
 
 import gc
 import sys
+from typing import Annotated
 
 import typer
 
@@ -11,23 +15,40 @@ from jaxpost.cli.fit import fit
 from jaxpost.cli.prior import prior
 from jaxpost.cli.studies import coverage, sweep, tipping
 from jaxpost.io.terminal import printable
+from jaxpost.version import __version__
 
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
-    rich_markup_mode="markdown",
+    # Markup would eat the * [ ] and : of examples, and a narrower page would break words in two.
+    rich_markup_mode=None,
+    context_settings={"terminal_width": 80},
 )
 for command in (fit, prior, sweep, tipping, coverage):
     app.command(epilog=exits.HELP)(command)
 app.add_typer(bench.app, name="bench", epilog=exits.HELP)
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"jaxpost {__version__}")
+        raise typer.Exit
+
+
+VersionOption = Annotated[
+    bool,
+    typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+]
+
+
 @app.callback(epilog=exits.HELP)
-def _about() -> None:
+def _about(version: VersionOption = False) -> None:
     """Jeffreys priors and posteriors for many datasets at once.
 
-    Example: jaxpost fit homes.csv --model normal --y log_radon --by county
+    \b
+    Example:
+      jaxpost fit homes.csv --model normal --y log_radon --by county
     """
 
 

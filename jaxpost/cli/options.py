@@ -1,5 +1,6 @@
 """The options that commands share."""
 
+import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
@@ -15,7 +16,12 @@ from jaxpost.results.solving import METHODS
 MOST_POINTS = 10**7
 _PICTURES = (".png", ".svg", ".pdf")
 
-ModelOption = Annotated[str, typer.Option(help=f"FILE.py:NAME, or one of {', '.join(BUILT_IN)}.")]
+# These lines are made here and kept by \b, since the help would break a name at its hyphen.
+_MODELS = textwrap.fill(
+    f"FILE.py:NAME, or one of {', '.join(BUILT_IN)}.", width=46, break_on_hyphens=False
+)
+
+ModelOption = Annotated[str, typer.Option(help=f"\b\n{_MODELS}")]
 PriorOption = Annotated[str, typer.Option(help=f"One of {', '.join(NAMES)}.")]
 PriorExpression = Annotated[
     str, typer.Option(help=f"One of {', '.join(NAMES)}; or such as 'Beta(2,8)'.")

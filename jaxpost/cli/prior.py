@@ -44,7 +44,9 @@ def prior(
 ) -> None:
     """Tabulate a model's Fisher information and its prior.
 
-    Example: jaxpost prior --model lifetimes.py:weibull --at shape=0.5,1,2 --at scale=1:100:3:log
+    \b
+    Example:
+      jaxpost prior --model weibull --at shape=0.5,1,2 --at scale=1:100:3:log
     """
     check_outputs(output, None, Path(model.rpartition(":")[0]), *([data] if data else []))
     chosen = load_model(model)

@@ -59,8 +59,10 @@ def sweep(
 ) -> None:
     """Fit every dataset under every prior. With --rank or --decision, rank the datasets instead.
 
-    Example: jaxpost sweep ab.csv --model binomial --y wins --trials visits --by test
-    --prior jeffreys --prior 'sceptic=Beta(2,8)' --decision 'p>0.2'
+    \b
+    Example:
+      jaxpost sweep trials.csv --model binomial --y wins --trials visits \\
+        --by site --prior jeffreys --prior 'sceptic=Beta(2,8)' --decision 'p>0.2'
     """
     rule = decision_of(decision, threshold, _pair(arms), lift=lift) if decision else None
     with warnings.catch_warnings():
@@ -85,10 +87,12 @@ def tipping(
     lift: Lift = False,
     checkpoint: CheckpointOption = None,
 ) -> None:
-    """Find each value of a hyperparameter at which a dataset's decision flips.
+    """Find each value of a hyperparameter at which a decision flips.
 
-    Example: jaxpost tipping ab.csv --model binomial --y wins --trials visits --by test
-    --decision 'p>0.2' --prior 'Beta(0.2*m,0.8*m)' --over m=0.5:500
+    \b
+    Example:
+      jaxpost tipping trials.csv --model binomial --y wins --trials visits \\
+        --by site --decision 'p>0.2' --prior 'Beta(0.2*m,0.8*m)' --over m=0.5:500
     """
     ((name, span),) = assignments("--over", [over]).items()
     ends: Any = numbers_of(name, span.replace(":", ","))
@@ -131,10 +135,12 @@ def coverage(
     output: OutputOption = None,
     plot: PlotOption = None,
 ) -> None:
-    """Find how often each prior's intervals hold the truth, or how often a decision is go.
+    """Find how often intervals hold the truth, or a decision is go.
 
-    Example: jaxpost coverage --model binomial --trials 20 --truth p=0.01:0.99:99
-    --prior jeffreys --prior flat --plot coverage.png
+    \b
+    Example:
+      jaxpost coverage --model binomial --trials 20 --truth p=0.01:0.99:99 \\
+        --prior jeffreys --prior flat --plot coverage.png
     """
     check_outputs(output, plot, Path(model.rpartition(":")[0]))
     texts = assignments("--set", fixed) | ({"trials": trials} if trials else {})
