@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+EXTRAS ?= test,lint
+INSTALL ?= $(BIN)/python -m pip install
 
 .PHONY: demo test lint bench
 
@@ -17,10 +19,10 @@ lint: $(VENV)/installed
 	$(BIN)/lint-imports
 
 bench: $(VENV)/installed
-	$(BIN)/python -m pip install --quiet --editable ".[bench]" $(PINS)
+	$(INSTALL) --quiet --editable ".[bench]" $(PINS)
 	$(BIN)/python -m bench $(ARGS)
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[test,lint]" $(PINS)
+	$(INSTALL) --quiet --editable ".[$(EXTRAS)]" $(PINS)
 	touch $@
