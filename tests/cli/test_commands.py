@@ -13,6 +13,7 @@ from tests.support.checks import close
 
 CLEAN = "g,y,n,x\n007,1,5,0.5\n007,2,5,1\n007,4,5,3\nNA,3,5,1\nNA,4,6,2\nNA,1,4,0\n"
 NORMAL = "fit data.csv --model normal --y y --by g"
+INSTALLED = Path(sys.executable).with_name("jaxpost")
 
 
 @pytest.fixture
@@ -33,8 +34,9 @@ def parsed(text):
 
 
 @pytest.mark.portability
+@pytest.mark.skipif(not INSTALLED.exists(), reason="jaxpost is not installed")
 def test_installed_command_on_real_data():
-    command = [Path(sys.executable).with_name("jaxpost"), "fit", shared.path("data/newcomb.csv")]
+    command = [INSTALLED, "fit", shared.path("data/newcomb.csv")]
     output = subprocess.run(
         [*command, "--model", "normal", "--y", "y"], capture_output=True, text=True, check=True
     )

@@ -4,7 +4,6 @@ import io
 import sys
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -88,7 +87,7 @@ def test_parquet(read, tmp_path):
 
 
 def test_workbook(read, tmp_path):
-    book = openpyxl.Workbook()
+    book = pytest.importorskip("openpyxl").Workbook()
     book.active.append(["Notes"])
     rows = [[a, None if b != b else b] for a, b in zip(LABELS, VALUES, strict=True)]
     sheet = book.create_sheet("Data")
@@ -140,7 +139,7 @@ def test_a_last_row_is_kept_unless_it_is_named_as_a_total(read):
 
 
 def test_numbers_in_a_workbook_have_no_decimal_mark(read, tmp_path):
-    book = openpyxl.Workbook()
+    book = pytest.importorskip("openpyxl").Workbook()
     for row in [["site", "log y"], [], ["a", "1,5"], [0.5, 1.234], ["c", -2.5e-20]]:
         book.active.append(row)
     book.active.merge_cells("B1:B2")

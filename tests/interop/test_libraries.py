@@ -1,6 +1,5 @@
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 import xarray as xr
@@ -21,7 +20,7 @@ HOMES = pd.DataFrame(
 TABLES = {
     "pandas": lambda table: table,
     "arrow-backed": lambda table: table.convert_dtypes(dtype_backend="pyarrow"),
-    "polars": pl.from_pandas,
+    "polars": lambda table: pytest.importorskip("polars").from_pandas(table),
     "pyarrow": pa.Table.from_pandas,
 }
 FORMULA = "np.log(radon) ~ floor + C(region)"

@@ -1,6 +1,5 @@
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from hypothesis import given
@@ -28,14 +27,14 @@ def mu_interval(*args, **kwargs):
         LONG,
         LONG.convert_dtypes(),
         LONG.astype({"g": pd.CategoricalDtype(list("dzcba"))}),
-        pl.from_pandas(LONG),
+        lambda: pytest.importorskip("polars").from_pandas(LONG),
         pa.Table.from_pandas(LONG),
         {name: LONG[name].tolist() for name in LONG},
     ],
     ids=["pandas", "nullable", "categorical", "polars", "pyarrow", "dict"],
 )
 def test_each_group_equals_its_own_fit(table):
-    post = jp.fit(jp.Normal(), table, y="y", by="g")
+    post = jp.fit(jp.Normal(), table() if callable(table) else table, y="y", by="g")
     assert post.labels.tolist() == list("abcd")
     close(post.interval()["mu"], [mu_interval(y=ys) for ys in GROUPS.values()], 1e-12)
 
@@ -158,6 +157,7 @@ def test_later_calls_match_columns_by_name():
 
 
 def test_large_integer_labels_stay_apart_beside_a_missing_one():
+    pl = pytest.importorskip("polars")
     columns = {"g": [2**60 + 1, 2**60 + 2, None], "y": [0, 1, 1]}
     for table in (columns, pl.LazyFrame(columns), pa.table(columns)):
         labels = jp.fit(jp.Bernoulli(), table, y="y", by="g").labels
