@@ -67,7 +67,7 @@ def map_draws(
 ) -> dict[str, Any]:
     """Draws shaped (count, draws, *own shape), from the samplers for that many draws.
 
-    `streams` has the number of each dataset's random stream, if that is not its position.
+    `streams` has the number of each dataset's random stream, a uint64; by default, its position.
     """
     draws, key = whole_number("draws", draws, 1, _MOST_DRAWS), checked_seed(seed)
     if np.dtype(dtype) not in (np.float32, np.float64):

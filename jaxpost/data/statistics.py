@@ -19,6 +19,11 @@ class Totals(NamedTuple):
         """Add up each column."""
         return Totals(tuple(grouping.total(column) for column in columns))
 
+    @property
+    def invariants(self) -> tuple[Any, ...]:
+        """Numbers that tell datasets apart, whatever the order of their rows."""
+        return self.sums
+
     def merge(self, other: "Totals") -> "Totals":
         """The sums over both sets of rows."""
         return Totals(tuple(a + b for a, b in zip(self.sums, other.sums, strict=True)))
@@ -44,6 +49,13 @@ class Moments(NamedTuple):
     def mean(self) -> Any:
         """The weighted mean."""
         return self.origin + self.offset
+
+    @property
+    def invariants(self) -> tuple[Any, ...]:
+        """Numbers that tell datasets apart, whatever the order of their rows."""
+        # A mean near 0 is all rounding, unless it is measured from some way off.
+        away = self.mean + np.pi * np.sqrt(self.squares / np.maximum(self.weight, 1e-300))
+        return self.weight, away, self.squares
 
     @staticmethod
     def of(grouping: Grouping, y: np.ndarray, weights: np.ndarray | None = None) -> "Moments":
@@ -118,6 +130,14 @@ class Triangle(NamedTuple):
                 measured *= factors.mT
             root[members] = _root(columns.mT)
         return Triangle(grouping.sizes.astype(np.float64), root, origin)
+
+    @property
+    def invariants(self) -> tuple[Any, ...]:
+        """Numbers that tell datasets apart, whatever the order of their rows."""
+        root = _shifted(self.root, self.origin)
+        # The last column's products with the others, as lengths, in which nothing cancels.
+        tilted = root + np.pi * root[..., -1:]
+        return self.rows, (root**2).sum(axis=1), (tilted**2).sum(axis=1)
 
     def merge(self, other: "Triangle") -> "Triangle":
         """The triangle of both sets of rows."""

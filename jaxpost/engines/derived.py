@@ -24,8 +24,9 @@ from jaxpost.batch.workers import for_each, in_float64
 from jaxpost.core.status import Cause, has_numbers, warn
 from jaxpost.core.trees import Tree, pytree, split_shared, static, take, with_shared
 from jaxpost.engines import tails
+from jaxpost.engines.revisits import draw_tolerance
 from jaxpost.engines.rules.base import SUMMARY_LEVELS
-from jaxpost.engines.samplers import missing
+from jaxpost.engines.samplers import error_of, has_pool, missing
 from jaxpost.engines.solution import ByName, FarPoints, Solution
 from jaxpost.engines.weighted import WeightedPoints
 from jaxpost_kernels.sobol import TableSource, sobol
@@ -55,6 +56,8 @@ class _Estimate(NamedTuple):
     values: ByName
     """(datasets, outputs, ...)."""
     error: np.ndarray
+    """That which more points would reduce."""
+    draw_error: np.ndarray
 
 
 @pytree
@@ -86,14 +89,18 @@ class DerivedSolution(Solution):
 
     method = "quasi-monte-carlo"
 
-    def __init__(self, parent: Solution, functions: Functions, tolerance: float) -> None:
+    def __init__(
+        self, parent: Solution, functions: Functions, tolerance: float, inherited: float
+    ) -> None:
+        """`inherited` is the error that the parent and its draws are allowed."""
         self._parent, self._functions, self._tolerance = parent, functions, tolerance
         self.shapes = draw_shapes(_Transformed.of(missing(1, parent.shapes), functions))
         self.causes = parent.causes.copy()
-        self._summary, error = self._estimate(_Question(_summarise, 5, "summary"))
-        self.error = np.fmax(error, np.where(np.isnan(error), np.nan, parent.error))
+        self._summary, error, of_draws = self._estimate(_Question(_summarise, 5, "summary"))
+        of_parent = np.fmax(parent.error, of_draws)
+        self.error = np.fmax(error, np.where(np.isnan(error), np.nan, of_parent))
         fine = self.causes == Cause.NONE
-        self.causes[fine & (error > tolerance)] = Cause.TOLERANCE_MISSED
+        self.causes[fine & ((error > tolerance) | (of_parent > inherited))] = Cause.TOLERANCE_MISSED
         self.causes[fine & np.isnan(error)] = Cause.UNDEFINED_QUANTITY
 
     @property
@@ -148,7 +155,7 @@ class DerivedSolution(Solution):
         return self._parent.log_evidence()
 
     def _checked(self, question: _Question) -> ByName:
-        values, error = self._estimate(question)
+        values, error, _ = self._estimate(question)
         if missed := np.count_nonzero((error > self._tolerance) & (self.causes == Cause.NONE)):
             warn(
                 f"For {missed:,} datasets this answer misses the tolerance: "
@@ -162,8 +169,9 @@ class DerivedSolution(Solution):
         values = {n: allocate((count, question.outputs, *shape)) for n, shape in shapes.items()}
         for array in values.values():
             array.fill(np.nan)
-        found = _Estimate(values, np.full(count, np.nan))
+        found = _Estimate(values, np.full(count, np.nan), np.zeros(count))
         for positions, sampler in self.samplers(_POINT_COUNTS[-1]):
+            found.draw_error[positions] = error_of(sampler)
             if len(pending := np.flatnonzero(has_numbers(self.causes[positions]))):
                 self._refine(question, found, positions[pending], taken(sampler, pending))
         return found
@@ -210,7 +218,7 @@ class DerivedSolution(Solution):
                 break
             size = max(1, _GROUP_VALUES // max(points * widest, values_held(sampler) // 8))
             groups = [padded(pending[i : i + size], size) for i in range(0, len(pending), size)]
-            work = functools.partial(run, *_scores(normals, uniforms, points))
+            work = functools.partial(run, *_scores(normals, uniforms, points, has_pool(sampler)))
             for_each(work, groups[:1])  # alone, so that it is compiled once
             for_each(work, groups[1:])
             pending = pending[found.error[positions[pending]] > self._tolerance]
@@ -269,13 +277,16 @@ def _from_the_rim(points: WeightedPoints) -> np.ndarray:
     return np.column_stack([share.sum(axis=(0, 2)) for share in shares])
 
 
-def _scores(normals: int, uniforms: int, count: int) -> tuple[tuple[Array, Array], np.ndarray]:
+def _scores(
+    normals: int, uniforms: int, count: int, pooled: bool
+) -> tuple[tuple[Array, Array], np.ndarray]:
     """Tables of widened normal scores and of uniforms, and the weights that undo the widening."""
     from scipy.special import ndtri
 
-    if not normals:  # draws from a pool, whose own blocks these then follow
-        even = (np.arange(count)[None] + 0.5) / count
-        return in_float64(lambda: jax.device_put((even, even))), np.ones(count)
+    if pooled or not normals:
+        # Rising uniforms follow a pool's own blocks, so that its error shows in the estimate.
+        even, z = (np.arange(count)[None] + 0.5) / count, ndtri(sobol(max(normals, 1), count))
+        return in_float64(lambda: jax.device_put((z, even))), np.ones(count)
     points = sobol(normals + uniforms, count)
     stretch = 1 + 2 / normals
     z = ndtri(points[:normals]) * math.sqrt(stretch)
@@ -308,7 +319,8 @@ class JointSolution(DerivedSolution):
     """
 
     def __init__(self, parent: Solution, tolerance: float) -> None:
-        super().__init__(parent, (("", _Unchanged(tuple(parent.shapes))),), tolerance)
+        functions = (("", _Unchanged(tuple(parent.shapes))),)
+        super().__init__(parent, functions, tolerance, draw_tolerance(tolerance))
 
     @property
     def method(self) -> str:  # type: ignore[override]

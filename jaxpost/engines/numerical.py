@@ -154,7 +154,8 @@ class NumericalSolution(Solution):
                 integrals.settings, (solved.sum(), *integrals.settings.shape)
             )
             areas = integrals.shares[solved].cumsum(axis=1)
-            yield np.flatnonzero(solved), Mixture(None, areas, settings, self._space)
+            exact = np.zeros(len(areas))
+            yield np.flatnonzero(solved), Mixture(None, areas, settings, exact, self._space)
         if len(failed := np.flatnonzero(~solved)):
             yield failed, missing(len(failed), self.shapes)
 

@@ -9,11 +9,12 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.special import ndtr
 
-from jaxpost.batch.draws import Sources
+from jaxpost.batch.draws import Sampler, Sources
 from jaxpost.core.model import Shapes
 from jaxpost.core.space import Space
 from jaxpost.core.trees import pytree, static, take
 from jaxpost.engines.rules.base import Draws
+from jaxpost.engines.rules.histograms import Pool
 
 
 @pytree
@@ -24,6 +25,8 @@ class Mixture:
     """Leaves lead with the components."""
     areas: Any
     settings: Any
+    error: Any
+    """Of the draws, in posterior sds, as far as that is not the error of the posterior itself."""
     space: Space = static()
 
     def draw(self, sources: Sources) -> dict[str, Array]:
@@ -67,3 +70,16 @@ def missing(count: int, shapes: Shapes) -> Fixed:
     """The sampler of so many datasets that have no posterior."""
     elements = sum(map(math.prod, shapes.values()))
     return Fixed(np.full((count, elements, 1), np.nan), tuple(shapes.items()))
+
+
+def error_of(sampler: Sampler) -> np.ndarray | float:
+    """By dataset: the largest error of the numerical draws within a sampler, in posterior sds."""
+    nodes = jax.tree.leaves(sampler, lambda node: isinstance(node, Mixture))
+    errors = [node.error for node in nodes if isinstance(node, Mixture)]
+    return np.max([e.reshape(len(e), -1).max(axis=1) for e in errors], axis=0, initial=0.0)
+
+
+def has_pool(sampler: Sampler) -> bool:
+    """Whether a sampler picks its draws from a pool of points."""
+    nodes = jax.tree.leaves(sampler, lambda node: isinstance(node, Pool))
+    return any(isinstance(node, Pool) for node in nodes)

@@ -14,6 +14,8 @@ from jaxpost.core.messages import unknown
 from jaxpost.core.model import OUTCOME, Model, Values
 from jaxpost.core.status import has_numbers, statuses, warn
 from jaxpost.data.tables import numbers
+from jaxpost.engines.revisits import draw_tolerance
+from jaxpost.engines.samplers import error_of
 from jaxpost.engines.solution import ByName, Solution
 from jaxpost.families.base import Family
 from jaxpost.priors.named import describe
@@ -30,8 +32,6 @@ class Answers:
         self._problem, self._solution, self.devices = problem, solution, current()
         self.axes = Axes(batch_shape, problem.axes.indexes)
         self._is_derived = False
-        self._streams: np.ndarray | None = None
-        """In a selection: the positions in the whole, on which the draws depend."""
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -173,7 +173,7 @@ class Answers:
         chunk_size: int | None = None,
         on_device: bool = False,
     ) -> ByName:
-        """Independent joint draws. A dataset's draws depend on the seed and its position alone.
+        """Independent joint draws, which depend on the seed and on a dataset's position and data.
 
         `chunk_size` is the number of datasets drawn at a time; it changes no result. With
         `on_device` the draws are JAX arrays, which stay on the first of the fit's devices.
@@ -230,6 +230,11 @@ class Answers:
     def _elements(self) -> Elements:
         return Elements(self._solution.shapes, None if self._is_derived else self._problem.formula)
 
+    @property
+    def _streams(self) -> np.ndarray:
+        """The random stream of each posterior. Those of one dataset share theirs."""
+        return np.ravel(self._per_posterior(self._problem.streams))
+
     def _draws(
         self,
         samplers: Callable[[int], Samplers],
@@ -239,8 +244,16 @@ class Answers:
         chunk_size: int | None = None,
         on_device: bool = False,
     ) -> ByName:
-        return map_draws(
-            samplers,
+        allowed, missed = draw_tolerance(self._problem.tolerance), list[float]()
+
+        def checked(count: int) -> Samplers:
+            for positions, sampler in samplers(count):
+                errors = np.atleast_1d(error_of(sampler))
+                missed.extend(errors[errors > allowed])
+                yield positions, sampler
+
+        found = map_draws(
+            checked,
             self.axes.count,
             draws,
             seed,
@@ -249,6 +262,12 @@ class Answers:
             streams=self._streams,
             on_device=on_device,
         )
+        if missed:
+            warn(
+                f"For {len(missed):,} datasets these draws miss the tolerance: "
+                f"their error is up to {max(missed):.2g} posterior sd."
+            )
+        return found
 
     def _tails(self, name: str, bound: Any) -> tuple[np.ndarray, np.ndarray]:
         parameter, at = self._elements.located(name)

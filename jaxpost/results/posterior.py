@@ -42,7 +42,9 @@ class Posterior(Answers):
         super().__init__(problem, solution, batch_shape)
         self._recipe = Recipe(Posterior.of, (problem,))
         self._whole: Posterior | None = None
-        """That this is a selection of."""
+        """The posterior that this one was indexed from, or None."""
+        self._places: np.ndarray | None = None
+        """The positions of this selection's posteriors in that one."""
 
     @staticmethod
     def of(problem: Problem) -> "Posterior":
@@ -188,10 +190,16 @@ class Posterior(Answers):
     def _refitted(self, problem: Problem) -> "Posterior":
         return Posterior.of(problem)
 
+    @property
+    def _streams(self) -> np.ndarray:
+        if self._whole is None:
+            return super()._streams
+        return self._whole._streams[self._places]
+
     def _alone(self, position: int) -> tuple[Problem, Solution, tuple[int, ...], int]:
         """What one posterior was made from, and its place there."""
-        if self._whole is not None and self._streams is not None and not self._is_derived:
-            return self._whole._alone(int(self._streams[position]))
+        if self._whole is not None and self._places is not None and not self._is_derived:
+            return self._whole._alone(int(self._places[position]))
         return self._problem, self._solution, self.batch_shape, position
 
     def _variant(self, recipe: Recipe, **changes: Any) -> Self:
@@ -203,7 +211,9 @@ class Posterior(Answers):
         functions = tuple((name, Frozen.of(function)) for name, function in functions)
         shapes = self._solution.shapes
         programs = tuple((name, function.program(shapes)) for name, function in functions)
-        solution = DerivedSolution(self._solution, programs, tol)
+        # A fit's wider tolerance carries over, unless a tighter one than usual is asked for here.
+        inherited = tol if tol < DEFAULT_TOLERANCE else max(tol, self._problem.tolerance)
+        solution = DerivedSolution(self._solution, programs, tol, inherited)
         if (solution.causes != self._solution.causes).any():
             warn_of(solution.causes, "datasets", SEE_PROBLEMS)
         recipe = Recipe(Posterior._derived, (self, functions, tol))
@@ -217,7 +227,7 @@ class Posterior(Answers):
             _problem=self._problem.outline(owners.flat[positions], axes.shape),
             _solution=subset(self._solution, positions),
             _whole=self._whole or self,
-            _streams=positions if self._streams is None else self._streams[positions],
+            _places=positions if self._places is None else self._places[positions],
             axes=axes,
         )
 

@@ -16,7 +16,7 @@ from jaxpost.core.model import OUTCOME, Model, Values
 from jaxpost.core.program import Frozen
 from jaxpost.core.space import Space
 from jaxpost.core.trees import Tree, take
-from jaxpost.data import streaming
+from jaxpost.data import streaming, streams
 from jaxpost.data.datasets import Datasets, Part, Reduced, Rows, Statistics
 from jaxpost.data.formulas import Formula
 from jaxpost.data.named_axes import without_names
@@ -114,6 +114,17 @@ class Problem:
     def known(self) -> list[str]:
         """The names of the inputs and fixed parameters."""
         return [name for name in self.arguments if name not in (OUTCOME, "by")]
+
+    @functools.cached_property
+    def streams(self) -> np.ndarray:
+        """The number of each dataset's random stream, from its position and its data."""
+        if isinstance(self.model, Conjugate):  # whose rows may have been changed or not kept
+            return streams.of_statistics(self.reduced.statistics.invariants)
+        parts: Any = self.parts
+        return streams.of_rows(self.model, parts, self.axes.count)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "streams"}
 
     @property
     def prior_objects(self) -> list[ConjugatePrior]:

@@ -112,7 +112,7 @@ class Sweep(Posterior):
         some = self._selected(number * datasets.count + np.arange(datasets.count), datasets)
         problem = dataclasses.replace(some._problem, prior=self.priors[number])
         plain = Posterior(problem, some._solution, datasets.shape)
-        kept = {name: vars(some)[name] for name in ("axes", "_whole", "_streams", "_is_derived")}
+        kept = {name: vars(some)[name] for name in ("axes", "_whole", "_places", "_is_derived")}
         return plain._variant(Recipe(Sweep._under, (self, number)), **kept)
 
     def _refitted(self, problem: Problem) -> "Sweep":

@@ -11,12 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-_ROOT = 16
+_ROOT, _MILD_ROOT = 16, 4
 _REFINEMENT = 4
 _NEIGHBOURS = np.arange(-2, 4)
 _LAGRANGE = np.vander(np.arange(_REFINEMENT) / _REFINEMENT, 6) @ np.linalg.inv(
     np.vander(_NEIGHBOURS)
 )
+_FIFTH_DIFFERENCE = (-1, 5, -10, 10, -5, 1)
 _LONGEST_SCAN = 160  # up to here, comparing with every node beats a binary search
 
 
@@ -53,11 +54,21 @@ class Cumulative(NamedTuple):
     @staticmethod
     def of(roots: Array) -> "Cumulative":
         """From the roots of a density at evenly spaced nodes, on a finer grid."""
-        count = len(roots)
-        before, after = 2 * roots[0] - roots[2:0:-1], 2 * roots[-1] - roots[-2:-5:-1]
-        extended = jnp.concatenate([before, roots, after])
-        fine = sum(extended[k : k + count, None] * _LAGRANGE[None, :, k] for k in range(6))
-        density = jnp.maximum(jnp.ravel(fine)[: _REFINEMENT * (count - 1) + 1], 0) ** _ROOT
+        return Cumulative._of_density(_refined(roots, _ROOT)[0])
+
+    @staticmethod
+    def of_any_shape(roots: Array) -> "Cumulative":
+        """As `of`, for a density that may fall to 0 at an edge between two nodes.
+
+        There the 16th root has a corner, and the overshoot beside it is raised to the 16th power.
+        So each cell takes that root or the 4th, whichever has the smaller estimated error.
+        """
+        usual, usual_error = _refined(roots, _ROOT)
+        milder, milder_error = _refined(roots ** (_ROOT // _MILD_ROOT), _MILD_ROOT)
+        return Cumulative._of_density(jnp.where(milder_error < usual_error, milder, usual))
+
+    @staticmethod
+    def _of_density(density: Array) -> "Cumulative":
         around = jnp.pad(density, 1, mode="edge")
         cells = jnp.maximum(13 * (around[1:-2] + around[2:-1]) - around[:-3] - around[3:], 0)
         areas = jnp.pad(_running_sum(cells), (1, 0))
@@ -118,6 +129,20 @@ class Curve(NamedTuple):
 def roots_of(log_masses: Array) -> Array:
     """What a curve interpolates, along the last axis."""
     return jnp.exp((log_masses - log_masses.max(axis=-1, keepdims=True)) / _ROOT)
+
+
+def _refined(roots: Array, power: int) -> tuple[Array, Array]:
+    """The density on the finer grid from its roots, and a measure of its error there."""
+    count = len(roots)
+    before, after = 2 * roots[0] - roots[2:0:-1], 2 * roots[-1] - roots[-2:-5:-1]
+    extended = jnp.concatenate([before, roots, after])
+    stencils = [extended[k : k + count, None] for k in range(len(_NEIGHBOURS))]
+    fine = sum(each * _LAGRANGE[None, :, k] for k, each in enumerate(stencils))
+    bend = sum(each * weight for each, weight in zip(stencils, _FIFTH_DIFFERENCE, strict=True))
+    higher = jnp.maximum(stencils[2], stencils[3])
+    error = jnp.repeat(power * higher ** (power - 1) * jnp.abs(bend), _REFINEMENT)
+    length = _REFINEMENT * (count - 1) + 1
+    return jnp.maximum(jnp.ravel(fine)[:length], 0) ** power, error[:length]
 
 
 def _running_sum(values: Array) -> Array:

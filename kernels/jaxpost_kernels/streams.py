@@ -39,14 +39,15 @@ class Source(Protocol):
 class Stream:
     """A pseudo-random `Source`, which hands out slots in the order that they are traced.
 
-    All arguments are uint64, and all but the seed stay below 2**32. `draws` holds the draws'
+    All arguments are uint64, and `draws` and `lane` stay below 2**32. `draws` holds the draws'
     positions. `lane` separates the uses of a draw: its parameters, and each predicted outcome.
     """
 
     far = False
 
     def __init__(self, seed: Array, dataset: Array, draws: Array, lane: Array) -> None:
-        self._key = splitmix(splitmix(seed, jnp.zeros_like(seed)), (dataset << 32) | lane)
+        rotated = (dataset << 32) | (dataset >> 32)
+        self._key = splitmix(splitmix(seed, jnp.zeros_like(seed)), rotated ^ lane)
         self._draws = draws
         self.slots_used = 0
 

@@ -13,12 +13,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy
 from jax import Array
-from jax.scipy.ndimage import map_coordinates
 
 from jaxpost.core.space import Space
-from jaxpost.core.trees import Tree, pytree, static, take
+from jaxpost.core.trees import Tree, take
 from jaxpost.engines.rules.base import (
     Estimate,
     Rule,
@@ -26,15 +24,15 @@ from jaxpost.engines.rules.base import (
     in_units,
     summary_of,
 )
+from jaxpost.engines.rules.conditionals import Conditionals
 from jaxpost.survey.existence import unbounded
 from jaxpost.survey.ridges import SIDES, Detail, Ridges, extent, joined, limits, slices_at
 from jaxpost.targets.target import Target
-from jaxpost_kernels.curves import Axis, Cumulative, Curve, roots_of
+from jaxpost_kernels.curves import Axis, Curve
 from jaxpost_kernels.lanes import any_lane
-from jaxpost_kernels.streams import Source
 
-_WIDEST_SCORE = 6.0
 _MARGIN, _CAUTION = 0.02, 400
+_MOST_DRAW_NODES = 2**21
 _SPARSE_UP_TO = 33  # inner nodes
 
 
@@ -118,26 +116,22 @@ class Grid(Rule):
 
     def for_draws(self, count: int) -> tuple[Rule, int]:
         """Draws interpolate linearly between slices, so they need more of them."""
-        return dataclasses.replace(
-            self, outer=max(self.outer, 65), inner=max(self.inner, 21), drop=max(self.drop, 22)
-        ), 0
+        outer, inner, drop = max(self.outer, 65), max(self.inner, 25), max(self.drop, 22)
+        return dataclasses.replace(self, outer=outer, inner=inner, drop=drop), 0
 
-    def draws(self, target: Target, survey: Survey, tables: Tree, count: int) -> "Conditionals":
-        size = target.space.size
+    def finer(self, size: int) -> "Grid | None":
+        """The next grid for draws, unless that would be too large."""
+        outer, inner = 2 * self.outer - 1, 2 * self.inner - 1
+        for each in (inner, self.inner):
+            if outer * each ** (size - 1) <= _MOST_DRAW_NODES:
+                return dataclasses.replace(self, outer=outer, inner=each)
+        return None
+
+    def draws(self, target: Target, survey: Survey, tables: Tree, count: int) -> Conditionals:
         slices = self._slices(target, survey, self._axes(target.space, survey), 0)
         logs = jnp.nan_to_num(slices.log_masses, nan=-jnp.inf, neginf=-jnp.inf)
-        logs, found = logs.reshape(self.outer, *(self.inner,) * (size - 1)), list[Array]()
-        while logs.ndim:
-            count = 1025 if logs.ndim == 1 else max(65, min(2 * self.inner - 1, 513))
-            areas = jnp.asarray(
-                scipy.special.ndtr(np.linspace(-_WIDEST_SCORE, _WIDEST_SCORE, count))
-            )
-            invert = jnp.vectorize(
-                lambda roots, at=areas: Cumulative.of(roots).quantile(at), signature="(n)->(k)"
-            )
-            found.insert(0, jnp.nan_to_num(invert(roots_of(logs)), nan=0.5))
-            logs = jax.nn.logsumexp(logs, axis=-1)
-        return Conditionals(slices.axis, slices.centres, slices.bases, tuple(found), self)
+        logs = logs.reshape(self.outer, *(self.inner,) * (target.space.size - 1))
+        return Conditionals.of(slices.axis, self.inner_axis, slices.centres, slices.bases, logs)
 
     @property
     def inner_axis(self) -> Axis:
@@ -216,37 +210,6 @@ class Grid(Rule):
                 wider, 2, length + 2, axis=axis
             )
         return jnp.where(near.reshape(unknown.shape), weights, 0.0).sum(axis=(1, 2)).max()
-
-
-@pytree
-class Conditionals:
-    """Draws by inversion, one coordinate given the last: a smooth function of normal scores."""
-
-    axis: Axis
-    centres: Array
-    bases: Array
-    fractions: tuple[Array, ...]
-    """Along each axis in turn, by the nodes of the earlier ones and by normal score."""
-    grid: Grid = static()
-
-    def free(self, source: Source) -> Array:
-        size, places, fractions = len(self.fractions), list[Array](), []
-        for table, z in zip(self.fractions, source.normal((size,)), strict=True):
-            score = (z / _WIDEST_SCORE + 1) / 2 * (table.shape[-1] - 1)
-            fractions.append(map_coordinates(table, [*places, score], 1, "nearest"))
-            places.append(fractions[-1] * ((self.grid.inner if places else self.grid.outer) - 1))
-        own = self.axis.position(fractions[0])[0]
-        scores = [self.grid.inner_axis.position(fraction)[0] for fraction in fractions[1:]]
-
-        def between_slices(values: Array) -> Array:
-            return map_coordinates(values, places[:1], 1, "nearest")
-
-        rest = [
-            between_slices(self.centres[i])
-            + sum(between_slices(self.bases[i, j]) * scores[j] for j in range(i, size - 1))
-            for i in range(size - 1)
-        ]
-        return jnp.stack([own, *rest])
 
 
 LADDERS = {
