@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import functools
+import hashlib
 import os
 import shutil
 import sys
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from jaxpost.io.formats import Cells
 
 STANDARD_INPUT = "-"
+_PARQUET = (".parquet", ".pq")
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,8 @@ class File:
     """A CSV, TSV, Excel or Parquet file, to pass as `data`. A path alone will do without options.
 
     Args:
-        path: Its ending tells Excel and Parquet from text. "-" is standard input.
+        path: Its ending tells Excel and Parquet from text. "-" is standard input, and a folder
+            holds the parts of one Parquet table.
         sheet: Needed if several sheets of a workbook have the columns.
         encoding: Of text, such as "cp1252".
         decimal: "." or ",". Needed if no number tells, as in a column of values like 1,234.
@@ -70,9 +73,23 @@ class File:
 
     @property
     def stamp(self) -> tuple[int, int]:
-        """It changes when the file does."""
-        status = self._regular.stat()
-        return status.st_size, status.st_mtime_ns
+        """It changes when the file does, or when a folder's parts do."""
+        path = self._regular
+        if not self.is_parquet:
+            status = path.stat()
+            return status.st_size, status.st_mtime_ns
+        from jaxpost.io.folders import parts_of
+
+        with self._named_errors():
+            parts = {part: part.stat() for part in (parts_of(path) if path.is_dir() else [path])}
+        marks = [(str(part), own.st_size, own.st_mtime_ns) for part, own in parts.items()]
+        digest = hashlib.sha256(repr(marks).encode()).digest()
+        return sum(own.st_size for own in parts.values()), int.from_bytes(digest[:7])
+
+    @property
+    def is_parquet(self) -> bool:
+        """Whether it is a Parquet file or folder, whose columns have types of their own."""
+        return Path(self.path).suffix.lower() in _PARQUET or self.location.is_dir()
 
     def pieces(self, wanted: Wanted, rows: float = np.inf) -> Iterator[dict[str, Any]]:
         """Runs of about so many rows. Only rows without a single value are passed over."""
@@ -85,12 +102,14 @@ class File:
         from jaxpost.io import formats
 
         path, suffix = self._regular, Path(self.path).suffix.lower()
-        if suffix in formats.SPREADSHEETS:
+        if suffix in formats.SPREADSHEETS and not self.is_parquet:
             return formats.SheetCells(path, wanted, self.sheet)
         if self.sheet is not None:
             raise ValueError("It is not a workbook, so it has no sheets.")
-        if suffix in formats.PARQUET:
-            return formats.ParquetCells(path)
+        if self.is_parquet:
+            from jaxpost.io.parquet import ParquetCells
+
+            return ParquetCells(path)
         return formats.TextCells(path, wanted.names, self.encoding, self.delimiter)
 
     @property
@@ -111,9 +130,9 @@ class File:
     @property
     def _regular(self) -> Path:
         """A path that can be read more than once, as a pipe cannot."""
-        if not self._is_piped and self.location.is_file():
+        if not self._is_piped and (self.location.is_file() or self.location.is_dir()):
             return self.location
-        if not self._is_piped and (self.location.is_dir() or not self.location.exists()):
+        if not self._is_piped and not self.location.exists():
             raise FileNotFoundError(f"There is no file {self.path}.")
         return Path(self._copy_of_pipe.name)
 

@@ -15,14 +15,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
+import pandas as pd
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from jaxpost.core.messages import unknown
+from jaxpost.io import values
 from jaxpost.io.header import TITLE_ROWS, Header, Wanted, header_among
 
 SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-PARQUET = (".parquet", ".pq")
 
 _DELIMITERS = "\t;,|"  # in order of preference, since a name may well hold a comma
 _BLOCK_BYTES, _BATCH_ROWS, _SNIFFED_CHARACTERS = 2**22, 2**18, 2000
@@ -32,6 +33,8 @@ class Cells(ABC):
     """The rows below a header."""
 
     header: Header
+    is_typed = False
+    """Whether the file says what its columns hold. If not, every cell is text."""
 
     @abstractmethod
     def batches(self, positions: Sequence[int]) -> Iterator[dict[int, pa.Array]]:
@@ -40,6 +43,18 @@ class Cells(ABC):
     def row_number(self, index: int) -> int:
         """Where the user finds the row that has this place among those of `batches`."""
         return self.header.row + 1 + index
+
+    def joined(self, position: int, batches: Sequence[pa.Array]) -> pa.Array | pa.ChunkedArray:
+        """One column of several batches, end to end."""
+        return pa.concat_arrays([cells.cast(pa.large_string()) for cells in batches])
+
+    def is_category(self, position: int, column: pa.Array) -> bool:
+        """Whether a joined column that may hold numbers or labels holds labels."""
+        return values.has_no_numbers(column)
+
+    def labels(self, position: int, column: pa.Array) -> pd.Series:
+        """The labels in a joined column."""
+        return values.read_labels(column)
 
 
 class TextCells(Cells):
@@ -189,22 +204,18 @@ class SheetCells(Cells):
         return (Header(n, list(map(_as_text, row))) for n, row in enumerate(rows[:TITLE_ROWS], 1))
 
 
-class ParquetCells(Cells):
-    """Columns keep their types."""
+def open_parquet(path: Path) -> Any:
+    """A `ParquetFile` that holds little of a row group at a time."""
+    from pyarrow import parquet
 
-    def __init__(self, path: Path) -> None:
-        from pyarrow import parquet
+    return parquet.ParquetFile(path, buffer_size=_BLOCK_BYTES, pre_buffer=False)
 
-        try:
-            self._file = parquet.ParquetFile(path, buffer_size=_BLOCK_BYTES, pre_buffer=False)
-        except pa.ArrowInvalid as error:
-            raise ValueError(f"It is not a Parquet file that can be read: {error}") from None
-        self.header = Header(0, self._file.schema_arrow.names)
 
-    def batches(self, positions: Sequence[int]) -> Iterator[dict[int, pa.Array]]:
-        names = {position: self.header.names[position] for position in positions}
-        for batch in self._file.iter_batches(_BATCH_ROWS, columns=list(names.values())):
-            yield {position: batch.column(name) for position, name in names.items()}
+def parquet_batches(path: Path, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    """Those of the columns that the file has. Arrow's dataset scanner would read far ahead."""
+    with open_parquet(path) as file:
+        stored = set(file.schema_arrow.names)
+        yield from file.iter_batches(_BATCH_ROWS, columns=[n for n in names if n in stored])
 
 
 def _sheets(path: Path, only: str | None) -> dict[str, tuple[list[list[Any]], list[Any]]]:

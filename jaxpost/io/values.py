@@ -10,19 +10,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from jaxpost.io.typed import as_floats, refuse
+
 _MISSING = ["", "na", "n/a", "nan", "null", "none", "#n/a", "<na>"]
 _TRUE, _FALSE = ["true", "yes"], ["false", "no"]
 _SPACERS = " '’\u00a0\u202f"
 _OTHER_MARK = {".": ",", ",": "."}
 _EITHER_WAY = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # a fraction, or a thousand times as much
-
-
-class BadCell(ValueError):
-    """A cell that cannot be read, by its place in the column."""
-
-    def __init__(self, index: int, message: str) -> None:
-        super().__init__(message)
-        self.index = index
 
 
 class NumberReader:
@@ -33,6 +27,7 @@ class NumberReader:
             raise ValueError(f"The decimal mark is '.' or ',', not {decimal!r}.")
         self._mark = decimal
         self._usual_mark = "," if delimiter == ";" else "."
+        self._shapes: dict[str, tuple[int, ...]] = {}
 
     def learn(self, column: pa.Array) -> None:
         """Take the mark from the first cell with one, unless it has the other and is unclear."""
@@ -47,10 +42,12 @@ class NumberReader:
                 self._mark = self._usual_mark if usual[first].as_py() else only
                 return
 
-    def read(self, column: pa.Array) -> np.ndarray:
-        """float64, with NaN for what is missing."""
+    def read(self, column: pa.Array, name: str) -> np.ndarray:
+        """float64, with NaN for what is missing. A column's lists have one length throughout."""
         if not is_text(column):
-            return _of_typed(column)
+            numbers = as_floats(column, self._shapes.get(name, ()))
+            self._shapes[name] = numbers.shape[1:]
+            return numbers
         mark = self._mark or self._usual_mark
         if mark == ".":
             try:
@@ -60,13 +57,13 @@ class NumberReader:
         text = _tidied(column)
         if not self._mark and pc.any(pc.match_substring(text, _OTHER_MARK[mark])).as_py():
             unclear = pc.match_substring_regex(text, _EITHER_WAY.replace(".,", _OTHER_MARK[mark]))
-            _refuse(
+            refuse(
                 column,
                 unclear,
                 "could be a fraction or a thousand times as much; name the decimal mark",
             )
         valid = pc.match_substring_regex(text, _pattern(mark))
-        _refuse(column, pc.invert(valid), f"is not a number with the decimal mark {mark!r}")
+        refuse(column, pc.invert(valid), f"is not a number with the decimal mark {mark!r}")
         text = pc.replace_substring_regex(text, f"[{_OTHER_MARK[mark]}{_SPACERS}]", "")
         return _floats(pc.replace_substring(text, mark, "."))
 
@@ -84,8 +81,6 @@ def is_blank(column: pa.Array) -> np.ndarray:
 
 def has_no_numbers(column: pa.Array) -> bool:
     """Whether no cell holds a number, so that the column can only be one of categories."""
-    if not is_text(column):
-        return pa.types.is_dictionary(column.type) or pa.types.is_temporal(column.type)
     digits = column.filter(pc.match_substring_regex(column, r"\d"))  # so not yes or no
     numbers = pc.match_substring_regex(_tidied(digits), f"{_pattern('.')}|{_pattern(',')}")
     return not pc.any(numbers).as_py()
@@ -93,8 +88,6 @@ def has_no_numbers(column: pa.Array) -> bool:
 
 def read_labels(column: pa.Array) -> pd.Series:
     """Text is trimmed and stays text, so that NA and 007 survive. A blank label is missing."""
-    if not is_text(column):
-        return column.to_pandas(types_mapper=lambda kind: _nullable(kind, column.null_count))
     encoded = column.fill_null("").dictionary_encode()
     names = _trimmed(encoded.dictionary)
     if not pc.all(pc.string_is_ascii(names)).as_py():  # macOS writes é as e and an accent
@@ -119,11 +112,6 @@ def in_natural_order(labels: Any) -> pd.Series:
     return pd.Series(pd.Categorical.from_codes(ranks[encoded.indices.fill_null(-1)], dtype=kind))
 
 
-def _nullable(kind: pa.DataType, gaps: int) -> Any:
-    whole = pd.UInt64Dtype() if pa.types.is_unsigned_integer(kind) else pd.Int64Dtype()
-    return whole if gaps and pa.types.is_integer(kind) else None  # as floats, some would merge
-
-
 def _pattern(mark: str) -> str:
     point, groups = re.escape(mark), rf"[1-9]\d{{0,2}}([{_OTHER_MARK[mark]}{_SPACERS}]\d{{3}})+"
     return rf"^[+-]?((({groups}|\d+)({point}\d*)?|{point}\d+)(e[+-]?\d+)?|inf|infinity)$"
@@ -146,20 +134,3 @@ def _tidied(column: pa.Array) -> pa.Array:
 
 def _floats(column: pa.Array) -> np.ndarray:
     return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-
-
-def _of_typed(column: pa.Array) -> np.ndarray:
-    kind = column.type
-    if pa.types.is_fixed_size_list(kind) or pa.types.is_list(kind):
-        sizes = pc.list_value_length(column).fill_null(-1)
-        _refuse(column, pc.not_equal(sizes, sizes[0]), "differs in length from the first")
-        return _of_typed(column.flatten()).reshape(len(column), -1)
-    try:
-        return _floats(column)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        raise BadCell(0, f"{column[0].as_py()!r} is a {kind}, not a number") from None
-
-
-def _refuse(column: pa.Array, mask: pa.Array, reason: str) -> None:
-    if (index := pc.index(mask, True).as_py()) >= 0:
-        raise BadCell(index, f"{column[index].as_py()!r} {reason}")

@@ -25,11 +25,17 @@ def check_table_path(path: Path, sources: Iterable[Path] = ()) -> None:
 
 
 def check_not_an_input(path: Path, sources: Iterable[Path]) -> None:
-    """Refuse an output that cannot be written, or that would replace an input."""
+    """Refuse an output that cannot be written, or that would replace or join an input."""
     if path.is_dir() or not path.resolve().parent.is_dir():
         raise ValueError(f"The output {path} must be a file in a folder that exists.")
-    if path.is_file() and any(source.exists() and path.samefile(source) for source in sources):
-        raise ValueError(f"The output {path} is an input; choose another name.")
+    for source in sources:
+        is_folder = source.is_dir() and source != Path()  # which is a built-in model's source
+        around = [path.parent.resolve(), *path.parent.resolve().parents, *path.resolve().parents]
+        if is_folder and any(map(source.samefile, around)):
+            raise ValueError(f"The output {path} is inside an input; choose another folder.")
+        files = source.rglob("*") if is_folder else [source]
+        if path.is_file() and any(file.exists() and path.samefile(file) for file in files):
+            raise ValueError(f"The output {path} is an input; choose another name.")
 
 
 def save_tables(pieces: Iterable[pd.DataFrame], path: Path) -> None:
