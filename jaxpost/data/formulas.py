@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from jaxpost.core.status import warn
-from jaxpost.data.tables import Table, as_text, is_table, numbers
+from jaxpost.data.matching import positions
+from jaxpost.data.tables import Table, is_table, numbers
 from jaxpost.io.file import File
 from jaxpost.io.header import Wanted
 
@@ -61,21 +62,22 @@ class Formula:
 
     def read(self, file: File) -> dict[str, Any]:
         """Its columns, as they would be in a table."""
-        factors = _factors(self.covariates)
+        factors, outcomes = _factors(self.covariates), _variables(_factors(self.outcome))
+        if hasattr(self.covariates, "column_names"):  # fitted, so each column is what it was
+            numeric = [name for name in _variables(factors) if name not in self.levels]
+            return file.read([*outcomes, *numeric], list(self.levels))
         plain = _variables([factor for factor in factors if not _CATEGORY.fullmatch(factor.expr)])
-        labels = sorted((_within_c(factors) - set(plain)) | self.levels.keys())
+        labels = sorted(_within_c(factors) - set(plain))
         either = [name for name in _variables(factors) if name not in labels]
-        (table,) = file.pieces(Wanted(_variables(_factors(self.outcome)), labels, either))
+        (table,) = file.pieces(Wanted(outcomes, labels, either))
         for name, column in table.items():
-            if isinstance(column.dtype, pd.CategoricalDtype):
+            if isinstance(column.dtype, pd.CategoricalDtype) and not file.is_parquet:
                 table[name] = _with_typed_levels(column, f"{file}: Column {name!r}")
         return table
 
     def fitted(self, data: Any) -> "Formula":
         """With the coding that the complete rows give."""
-        outcome = self._frame(self.outcome, data)
-        for name, column in outcome.items():
-            numbers(column, f"The outcome {name!r}")
+        outcome = self._outcome(data)
         frame = outcome.assign(**self._frame(self.covariates, data)).dropna()
         if frame.empty:
             raise ValueError(f"No row has all the columns of {self.text!r}.")
@@ -112,7 +114,7 @@ class Formula:
 
     def response(self, data: Any) -> np.ndarray:
         """(rows,)."""
-        return self._coded(self.outcome, self._frame(self.outcome, data))[:, 0]
+        return self._coded(self.outcome, self._outcome(data))[:, 0]
 
     def design(self, data: Any, wanted: Any = True) -> np.ndarray:
         """(rows, coefficients). A row with a missing value, or not `wanted`, is NaN throughout."""
@@ -122,14 +124,24 @@ class Formula:
                 frame[name].where(wanted | np.zeros(len(frame), bool)), self.levels[name]
             )
         for name in frame.select_dtypes("category").columns.difference(list(self.levels)):
-            numbers(frame[name], f"Column {name!r}, as at first,")
+            frame[name] = numbers(frame[name], f"Column {name!r}, as at first,").astype(np.float64)
         return self._coded(self.covariates, frame)
+
+    def _outcome(self, data: Any) -> pd.DataFrame:
+        """Its columns are numbers, even those that are stored as categories."""
+        frame = self._frame(self.outcome, data)
+        for name in frame.select_dtypes("category"):
+            frame[name] = numbers(frame[name], f"The outcome {name!r}").astype(np.float64)
+        return frame
 
     def _frame(self, side: Any, data: Any) -> pd.DataFrame:
         if not is_table(data):
             raise ValueError(f"The formula {self.text!r} names columns, so it needs a table.")
         table = Table(data)
-        columns = {name: _plain(table.column(name), name) for name in _variables(_factors(side))}
+        columns = {
+            name: _plain(table.column(name), name, is_category=name in self.levels)
+            for name in _variables(_factors(side))
+        }
         rows = None if columns else range(len(table.column(table.names[0])))
         return pd.DataFrame(columns, rows)
 
@@ -185,21 +197,23 @@ def _variables(factors: list[Any]) -> list[str]:
     return sorted(found)
 
 
-def _plain(column: Any, name: str) -> Any:
+def _plain(column: Any, name: str, *, is_category: bool) -> Any:
     """Numbers or categories, which formulaic reads alike in every version of pandas."""
+    if getattr(column, "ndim", 1) > 1:
+        raise ValueError(f"Column {name!r} holds lists, which a formula cannot use; give it as x.")
     series = pd.Series(column).reset_index(drop=True)
     kind = pd.api.types.infer_dtype(series)
-    if kind in ("categorical", "string", "date", "datetime", "datetime64"):
+    if is_category or kind in ("categorical", "string", "date", "datetime", "datetime64"):
         return series.astype("category")
     return numbers(series, f"Column {name!r}").astype(np.float64)  # integers could overflow
 
 
 def _at_levels(column: pd.Series, levels: pd.Index) -> pd.Categorical:
-    """Text and numbers match by how they are written."""
+    """The column coded by the first rows' levels, however it spells them."""
     given = column.notna().to_numpy()
     codes = np.full(len(column), -1)
     own, names = pd.factorize(column[given])
-    codes[given] = as_text(levels).get_indexer(as_text(names))[own]
+    codes[given] = positions(levels, names, column.name, loose=True)[own]
     if (new := given & (codes < 0)).any():
         raise ValueError(
             f"Column {column.name!r} has the level {column[new].iloc[0]!r}, which the first rows "

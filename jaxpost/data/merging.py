@@ -1,6 +1,6 @@
 """Joining what was kept of several runs of rows, dataset by dataset."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import jax
@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from jaxpost.data.datasets import Reduced
-from jaxpost.data.tables import as_text, group_by
+from jaxpost.data.joining import as_one_column
+from jaxpost.data.tables import group_by
 
 
 class Labelled(NamedTuple):
@@ -17,34 +18,43 @@ class Labelled(NamedTuple):
     reduced: Reduced
     labels: pd.Index | None
 
-    def merge(self, other: "Labelled") -> tuple["Labelled", np.ndarray, np.ndarray]:
-        """Both together, and where the datasets of each went."""
+    def merge(
+        self, other: "Labelled", join: Callable[[pd.Index, pd.Index], pd.Index] = as_one_column
+    ) -> tuple["Labelled", np.ndarray, np.ndarray]:
+        """Both together, and where the datasets of each went. `join` lines up two label columns."""
         mine, theirs = self.labels, other.labels
-        if mine is None or theirs is None or mine.equals(theirs):
+        if mine is None or theirs is None or _are_identical(mine, theirs):
             same = np.arange(len(self.reduced.causes))
             return Labelled(self.reduced.merge(other.reduced), mine), same, same
         if mine.nlevels != theirs.nlevels:
             raise ValueError(f"The new rows must be grouped by {list(mine.names)}, like the first.")
         keys = [
-            (name, _end_to_end(mine.get_level_values(i), theirs.get_level_values(i)))
+            (name, join(mine.get_level_values(i), theirs.get_level_values(i)))
             for i, name in enumerate(mine.names)
         ]
         owners, labels = group_by(keys)
         old, new = np.split(owners.spread(np.arange(len(labels))), [len(mine)])
+        if len(labels) == len(mine) and np.array_equal(old, new):  # they keep the order they had
+            labels, old, new = mine, np.arange(len(mine)), np.arange(len(mine))
         placed = self.reduced.placed(old, len(labels)), other.reduced.placed(new, len(labels))
         return Labelled(Reduced.merge(*placed), labels), old, new
 
 
 def merged(runs: Iterable[Labelled]) -> Labelled:
-    """Of all the runs. Only like sizes are joined, so the work is not quadratic in the labels."""
+    """Of one file's runs. Only like sizes are joined, so the work is not quadratic in labels."""
     pile: list[Labelled] = []
     for run in runs:
+        if run.labels is None and len(run.reduced.causes) > 1:
+            raise ValueError(
+                "The outcome's column holds lists, which this model takes as a dataset for each "
+                "row. A file this long cannot be read so; pass it as a table."
+            )
         while pile and len(pile[-1].reduced.causes) <= 2 * len(run.reduced.causes):
-            run = pile.pop().merge(run)[0]
+            run = pile.pop().merge(run, _end_to_end)[0]
         pile.append(run)
     whole = pile.pop()
     while pile:
-        whole = pile.pop().merge(whole)[0]
+        whole = pile.pop().merge(whole, _end_to_end)[0]
     return whole
 
 
@@ -54,17 +64,20 @@ def one_after_another(runs: Iterable[Labelled]) -> Labelled:
     return Labelled(jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts), None)
 
 
-def _end_to_end(first: pd.Index, second: pd.Index) -> pd.Index | pd.Series:
-    """A file's labels are text, and then others match them by how they are written."""
-    from_file = any(getattr(each, "ordered", False) for each in (first, second))
-    is_text = [isinstance(v, str) for each in (first, second) for v in each.dropna()[:1]]
-    if is_text == [False, True]:
-        first = as_text(first)
-    if is_text == [True, False]:
-        second = as_text(second)
+def _are_identical(first: pd.Index, second: pd.Index) -> bool:
+    """pandas alone takes some labels of different types for equal."""
+    types = [[level.dtype for level in getattr(own, "levels", [own])] for own in (first, second)]
+    return types[0] == types[1] and first.equals(second)
+
+
+def _end_to_end(first: pd.Index, second: pd.Index) -> pd.Index:
+    """The labels of two runs of one file, which sort as they would if it were read whole.
+
+    Only runs of text cells have orders that differ, since each has just its own labels.
+    """
     both = first.append(second)
-    if not (from_file and any(is_text)) or isinstance(both, pd.CategoricalIndex):
+    if not getattr(first, "ordered", False) or isinstance(both, pd.CategoricalIndex):
         return both
     from jaxpost.io.values import in_natural_order
 
-    return in_natural_order(pd.Series(both))
+    return pd.Index(in_natural_order(pd.Series(both)))

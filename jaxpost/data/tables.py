@@ -17,7 +17,9 @@ class Table:
         self._native = isinstance(source, Mapping | pd.DataFrame)
         if not self._native:
             import narwhals
+            import pyarrow as pa
 
+            source = pa.table(source) if isinstance(source, pa.RecordBatch) else source
             source = narwhals.from_native(source)
             source = source.collect() if isinstance(source, narwhals.LazyFrame) else source
         self._source = source
@@ -40,14 +42,58 @@ class Table:
             raise unknown("column", name, self.names)
         if self.names.count(name) > 1:
             raise ValueError(f"The table has more than one column named {name!r}; rename one.")
-        column = self._source[name]
         if self._native:
-            return column
-        if (levels := getattr(column.dtype, "categories", None)) is not None:  # an Enum
-            return pd.Categorical(column.to_list(), levels, ordered=True)
-        if column.dtype.is_integer() and column.null_count():  # as floats, large labels would merge
-            return pd.array(column.to_list())
-        return column.to_numpy()
+            return as_column(self._source[name], f"Column {name!r}")
+        import pyarrow as pa
+
+        from jaxpost.io.categories import was_categorical
+
+        table = self._source.to_native()
+        if isinstance(table, pa.Table):
+            keep_order = was_categorical(table.schema, name)
+            return _from_arrow(table[name], f"Column {name!r}", keep_order=keep_order)
+        return _from_narwhals(self._source[name], f"Column {name!r}")
+
+
+def as_column(value: Any, what: str) -> Any:
+    """A column of Arrow's or of polars', as a pandas Series or an array; anything else as it is.
+
+    NumPy's own conversion takes the nulls of a dictionary for its last value.
+    """
+    library = type(value).__module__.partition(".")[0]
+    if library == "polars" and hasattr(value, "dtype"):
+        import narwhals
+
+        return _from_narwhals(narwhals.from_native(value, series_only=True), what)
+    if library == "pyarrow" and hasattr(value, "null_count"):
+        return _from_arrow(value, what)
+    if isinstance(value, pd.Series) and isinstance(value.dtype, pd.ArrowDtype):
+        column = _from_arrow(value.array.__arrow_array__(), what, keep_order=True)
+        return column if column.ndim > 1 else pd.Series(column).set_axis(value.index)
+    return value
+
+
+def _from_narwhals(column: Any, what: str) -> Any:
+    import narwhals
+
+    if column.dtype in (narwhals.Object, narwhals.Int128, narwhals.UInt128):  # Arrow has none
+        return np.array(column.to_list(), object)
+    return _from_arrow(column.to_arrow(), what)
+
+
+def _from_arrow(column: Any, what: str, *, keep_order: bool = False) -> Any:
+    import pyarrow as pa
+
+    from jaxpost.io import typed
+
+    column = column if isinstance(column, pa.ChunkedArray) else pa.chunked_array([column])
+    if typed.is_list(column.type):
+        try:
+            return typed.as_floats(column.combine_chunks())
+        except typed.BadCell as error:
+            raise ValueError(f"{what}, at position {error.index}: {error}.") from None
+    series = typed.as_series(column, keep_order=keep_order, date_as_object=False)
+    return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
 
 
 def is_table(data: Any) -> bool:
@@ -73,9 +119,14 @@ def numbers(value: Any, what: str) -> np.ndarray:
         value = np.ma.stack(value)
     if isinstance(value, np.ma.MaskedArray):
         return numbers(value.data, what) + np.where(value.mask, np.nan, 0.0)
-    array = np.asarray(value)
+    array = np.asarray(as_column(value, what))
     if array.dtype.kind in "fiub":
         return array
+    if array.dtype.kind == "O" and array.ndim == 1 and _holds_lists(array):
+        import pyarrow as pa
+
+        rows = [row if isinstance(row, np.ndarray | list | tuple) else None for row in array]
+        return _from_arrow(pa.array(rows), what)
     if array.dtype.kind == "O":
         filled = np.where(pd.isna(array), np.nan, array)
         if not any(isinstance(item, str | bytes) for item in filled.flat):
@@ -87,15 +138,10 @@ def numbers(value: Any, what: str) -> np.ndarray:
     raise TypeError(f"{what} must hold real numbers, but holds {odd!r} (type {array.dtype}).")
 
 
-def as_text(labels: Any) -> pd.Index:
-    """Labels as a file would have them, with 7 for 7.0. Missing ones stay missing."""
-    return pd.Index(
-        [
-            None if pd.isna(v) else str(int(v) if isinstance(v, float) and v.is_integer() else v)
-            for v in labels
-        ],
-        object,
-    )
+def _holds_lists(array: np.ndarray) -> bool:
+    """Whether every cell that is not missing is a list, as pandas has Arrow's list columns."""
+    cells = array[~pd.isna(array)]
+    return bool(len(cells)) and all(isinstance(cell, np.ndarray | list | tuple) for cell in cells)
 
 
 def group_by(keys: Sequence[tuple[Any, Any]]) -> tuple[Grouping, pd.Index]:
@@ -104,7 +150,7 @@ def group_by(keys: Sequence[tuple[Any, Any]]) -> tuple[Grouping, pd.Index]:
     Rows with a missing label form a dataset of their own, last, so that none is lost.
     """
     names = [name for name, _ in keys]
-    codes, levels = zip(*(_factorise(column) for _, column in keys), strict=True)
+    codes, levels = zip(*(_factorise(as_column(c, str(n))) for n, c in keys), strict=True)
     if len(keys) == 1:
         return grouping_of(codes[0], len(levels[0])), levels[0].rename(names[0])
     owners = codes[0]
@@ -140,4 +186,9 @@ def _factorise(column: Any) -> tuple[np.ndarray, pd.Index]:
     count = len(series.cat.categories)
     codes, used = _factorise(series.array.codes.astype(np.int64) % (count + 1))  # missing ones last
     labels = pd.Categorical.from_codes(np.where(used == count, -1, used), dtype=series.dtype)
+    if not ordered and labels.categories.dtype.kind in "iu" and used[-1] == count:
+        # As floats beside the missing one, large labels would merge.
+        return codes, pd.Index(
+            pd.array(np.asarray(labels.categories)).take(labels.codes, allow_fill=True)
+        )
     return codes, pd.Index(labels if ordered else np.asarray(labels))

@@ -1,5 +1,6 @@
 """What the batch axes of a result are called, and what lies along them."""
 
+import contextlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxpost.core.messages import unknown
+from jaxpost.data.matching import positions
 
 
 @dataclass(frozen=True)
@@ -71,12 +73,12 @@ class Axes:
         left: list[pd.Index | None] = list(each)
         for axis, own in enumerate(keys, kept):
             places[axis], left[axis] = _located(each[axis], own, by_label=bool(self.indexes))
-        positions = np.ravel_multi_index(np.ix_(*places), self.shape).ravel()
-        if not len(positions) or len(np.unique(positions)) < len(positions):
+        flat = np.ravel_multi_index(np.ix_(*places), self.shape).ravel()
+        if not len(flat) or len(np.unique(flat)) < len(flat):
             raise IndexError("Select at least one dataset, and none of them twice.")
         indexes = [index for index in left if index is not None]
         named = indexes if self.priors is None and kept and len(indexes) == kept else indexes[kept:]
-        return positions, Axes(tuple(map(len, indexes)), tuple(named), self.priors)
+        return flat, Axes(tuple(map(len, indexes)), tuple(named), self.priors)
 
 
 def _located(index: pd.Index, key: Any, *, by_label: bool) -> tuple[np.ndarray, pd.Index | None]:
@@ -111,7 +113,17 @@ def _with_label(index: pd.Index, label: Any) -> np.ndarray:
         same = values.isna() if pd.isna(part) else pd.Series(values == part).fillna(False)
         if not same.any():  # a file's labels are text, even those that look like numbers
             same = values.astype(str) == str(part)
+        if not same.any():
+            same = _respelled(values, part)
         if not (found & np.asarray(same, bool)).any():
             raise KeyError(str(unknown("dataset", part, values[found].unique()[:10_000])))
         found &= np.asarray(same, bool)
     return np.flatnonzero(found)
+
+
+def _respelled(values: pd.Index, label: Any) -> np.ndarray:
+    """Which values plainly mean the label, as "2020-01-31" means that day's Timestamp."""
+    codes, distinct = pd.factorize(values, use_na_sentinel=False)
+    with contextlib.suppress(ValueError):  # what is unclear is not found
+        return codes == positions(distinct, pd.Index([label]), values.name, loose=True)[0]
+    return np.zeros(len(values), bool)
