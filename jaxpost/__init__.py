@@ -38,6 +38,7 @@ from jaxpost.models.reparameterised import check_invariance, reparameterise
 from jaxpost.priors.bound import Prior, independence, jeffreys, prior, reference
 from jaxpost.results.posterior import Posterior
 from jaxpost.studies.arms import contrast
+from jaxpost.studies.by_arm import by_arm
 from jaxpost.studies.calibrating import calibration
 from jaxpost.studies.decision import Decision
 from jaxpost.studies.local import sensitivity
@@ -79,6 +80,7 @@ __all__ = [
     "StudentT",
     "Sweep",
     "Weibull",
+    "by_arm",
     "calibration",
     "censored",
     "check_invariance",

@@ -104,6 +104,14 @@ class Interval(Domain):
 
 
 @dataclass(frozen=True)
+class ExtendedReal(Domain):
+    """The reals with both infinities, as for a limit that may never be reached."""
+
+    def contains(self, value: Any) -> Any:
+        return value == value
+
+
+@dataclass(frozen=True)
 class Integers(Domain):
     """The whole numbers from `low` to `high`, both included."""
 
@@ -248,6 +256,7 @@ jax.tree_util.register_dataclass(Integers, ["low", "high"], [])
 jax.tree_util.register_dataclass(Vector, ["element"], ["size"])
 
 real = Interval(-math.inf, math.inf)
+extended_real = ExtendedReal()
 positive = Interval(0.0, math.inf)
 nonnegative = Interval(0.0, math.inf, includes_low=True)
 unit = Interval(0.0, 1.0)

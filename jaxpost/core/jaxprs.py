@@ -48,7 +48,7 @@ def lifted(closed: Any) -> Lifted:
 
     def as_variable(equation: Any, position: int) -> Any:
         atom = equation.invars[position]
-        if not isinstance(atom, core.Literal) or atom.aval.shape or atom.aval.dtype != np.float64:
+        if atom.aval.shape or atom.aval.dtype != np.float64 or not isinstance(atom, core.Literal):
             return atom
         if equation.primitive.name == "pow" and position and float(atom.val) in _CHEAP_EXPONENTS:
             return atom

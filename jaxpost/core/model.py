@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxpost.core.domains import Domain, Integers, real
+from jaxpost.core.domains import Domain, Integers, extended_real, real
 from jaxpost.core.messages import unknown
 from jaxpost.core.status import Cause
 from jaxpost.core.trees import Shared, Tree
@@ -118,6 +118,19 @@ class Model(Shared, ABC):
         """The model without its censoring."""
         return self
 
+    @property
+    def is_truncated(self) -> bool:
+        """Whether it has a limit beyond which outcomes are not recorded."""
+        return False
+
+    def untruncated(self) -> "Model":
+        """The model without its truncation."""
+        return self
+
+    def cuts_off(self, known: Values, rows: int) -> np.ndarray:
+        """For each of so many rows: whether its truncation may leave out part of the support."""
+        return np.zeros(rows, bool)
+
     def of_one_outcome(self) -> "Model":
         """The model of a new outcome, as it is before any censoring or aggregation."""
         return self.uncensored()
@@ -177,8 +190,14 @@ class Model(Shared, ABC):
             )
         if np.isnan(values).any():
             raise ValueError(f"{name} has a missing value.")
-        if domain is not None and not (np.isfinite(values).all() and domain.contains(values).all()):
+        finite = np.isfinite(values).all() or self.may_be_infinite(name)
+        if domain is not None and not (finite and domain.contains(values).all()):
             raise ValueError(f"{name} has a value outside its domain, {domain}.")
+
+    def may_be_infinite(self, name: str) -> bool:
+        """Whether a known value may be, as a limit or an input without a declared domain may."""
+        domain = self.domain_of(name)
+        return domain is None or domain.scalar == extended_real
 
 
 def check_model(model: object) -> None:

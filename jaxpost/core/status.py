@@ -254,6 +254,16 @@ class Cause(IntEnum):
         "the prior's mixtures combine in more than 256 ways, too many to fit one by one",
         "Use fewer components, or put the mixture on fewer parameter values.",
     )
+    MISSING_ARM = (
+        "INVALID_DATA",
+        "the experiment has no rows for one of the two arms",
+        "Add those rows, or leave the experiment out.",
+    )
+    UNRESOLVED_CONTRAST = (
+        "INACCURATE",
+        "both arms have mass on values that are too close together to be told apart",
+        "Use a prior with less weight at the ends of the domain.",
+    )
 
 
 def first_cause(*checks: tuple[Array | bool, Array | int]) -> Array:

@@ -41,7 +41,7 @@ class _Gap:
 def split_shared(tree: Tree) -> tuple[list[Tree], Tree]:
     """The `Shared` parts of a tree, and the tree with gaps in their place."""
     nodes, structure = jax.tree.flatten(tree, lambda node: isinstance(node, Shared))
-    rest = structure.unflatten(_Gap() if isinstance(node, Shared) else node for node in nodes)
+    rest = jax.tree.unflatten(structure, [_Gap() if isinstance(n, Shared) else n for n in nodes])
     return [node for node in nodes if isinstance(node, Shared)], rest
 
 
@@ -49,7 +49,7 @@ def with_shared(shared: list[Tree], rest: Tree) -> Tree:
     """The inverse of `split_shared`."""
     nodes, structure = jax.tree.flatten(rest, lambda node: isinstance(node, _Gap))
     parts = iter(shared)
-    return structure.unflatten(next(parts) if isinstance(node, _Gap) else node for node in nodes)
+    return jax.tree.unflatten(structure, [next(parts) if isinstance(n, _Gap) else n for n in nodes])
 
 
 def compact(array: Any) -> Any:

@@ -201,8 +201,7 @@ def _faults(model: Model, columns: Mapping[str, np.ndarray]) -> Iterator[tuple[n
     if not all(np.isfinite(_distinct(column)).all() for column in columns.values()):
         optional = [name for name, each in model.inputs.items() if each.may_be_missing]
         yield anywhere(np.isnan, columns.keys() - optional), Cause.NONE
-        # An input without a declared domain may be infinite, as a limit that is never reached.
-        finite = [name for name in columns if name == OUTCOME or model.domain_of(name)]
+        finite = [name for name in columns if name == OUTCOME or not model.may_be_infinite(name)]
         yield anywhere(np.isinf, finite), Cause.INFINITE_VALUE
     for name in _known(columns):
         domain = model.domain_of(name)

@@ -11,6 +11,7 @@ import pandas as pd
 from jaxpost.core.model import OUTCOME, Model, Values
 from jaxpost.data.datasets import Datasets
 from jaxpost.data.grouping import Grouping, Runs
+from jaxpost.data.indexes import on_one_index
 from jaxpost.data.tables import Table, group_by, is_names, is_table, is_xarray, numbers
 
 
@@ -29,6 +30,8 @@ def read(model: Model, data: Any, y: Any, by: Any, known: Values) -> Datasets:
         if y is not None:
             raise TypeError("With `y=` given, `data` must be a table or left out.")
         y = data
+    known = on_one_index({OUTCOME: y, "by": by, **known}, table and table.source)
+    y, by = known.pop(OUTCOME), known.pop("by")
     if y is None:
         raise ValueError("Say what the outcome is with `y=`: a column name, or an array.")
     y = _looked_up(table, y, OUTCOME, bool(model.outcome_ndim))

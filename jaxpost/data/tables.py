@@ -8,6 +8,7 @@ import pandas as pd
 
 from jaxpost.core.messages import unknown
 from jaxpost.data.grouping import Grouping, grouping_of
+from jaxpost.data.indexes import on_one_index
 
 
 class Table:
@@ -22,7 +23,7 @@ class Table:
             source = pa.table(source) if isinstance(source, pa.RecordBatch) else source
             source = narwhals.from_native(source)
             source = source.collect() if isinstance(source, narwhals.LazyFrame) else source
-        self._source = source
+        self.source: Any = on_one_index(source) if isinstance(source, Mapping) else source
         self.names = list(source if self._native else source.columns)
 
     def check_not_a_name(self, role: str, value: Any) -> None:
@@ -43,16 +44,16 @@ class Table:
         if self.names.count(name) > 1:
             raise ValueError(f"The table has more than one column named {name!r}; rename one.")
         if self._native:
-            return as_column(self._source[name], f"Column {name!r}")
+            return as_column(self.source[name], f"Column {name!r}")
         import pyarrow as pa
 
         from jaxpost.io.categories import was_categorical
 
-        table = self._source.to_native()
+        table = self.source.to_native()
         if isinstance(table, pa.Table):
             keep_order = was_categorical(table.schema, name)
             return _from_arrow(table[name], f"Column {name!r}", keep_order=keep_order)
-        return _from_narwhals(self._source[name], f"Column {name!r}")
+        return _from_narwhals(self.source[name], f"Column {name!r}")
 
 
 def as_column(value: Any, what: str) -> Any:

@@ -1,5 +1,6 @@
 """The posterior under a mixture of priors: the mixture of their posteriors, by evidence."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,8 +9,10 @@ import scipy
 
 from jaxpost.batch.draws import Samplers
 from jaxpost.core.status import Cause, has_numbers
+from jaxpost.core.trees import take
 from jaxpost.engines.choice import mixed_far_points, mixed_samplers
 from jaxpost.engines.solution import ByName, FarPoints, Solution
+from jaxpost.engines.subset import subset
 
 _ZOOMS = 6
 
@@ -45,6 +48,18 @@ class BlendedSolution(Solution):
         self.error = self._mixed([part.error for part in parts])
         causes = np.where(used, [part.causes for part in parts], 0)
         self.causes = _cause_of_blend(causes, self.error <= tolerance)
+
+    def narrowed(self, index: np.ndarray) -> tuple[Solution, np.ndarray]:
+        some = copy.copy(self)
+        some._parts, some._shares = [subset(p, index) for p in self._parts], self._shares[:, index]
+        some.causes, some.error, some._log_mass = take(
+            (self.causes, self.error, self._log_mass), index
+        )
+        some._mode = lambda: {name: values[index] for name, values in self.mode().items()}
+        some._prior_log_mass = lambda: np.broadcast_to(self._prior_log_mass(), len(self.causes))[
+            index
+        ]
+        return some, np.arange(len(index))
 
     @np.errstate(invalid="ignore")
     def moments(self) -> tuple[ByName, ByName]:

@@ -79,7 +79,8 @@ def _of_block(
     parts: Sequence[Solution], shares: np.ndarray, block: np.ndarray, draws: int
 ) -> Iterator[tuple[np.ndarray, Sampler]]:
     """A sampler for each set of datasets that lie in one sampler of every component."""
-    pieces, owners, places = [], *np.zeros((2, *shares.shape), int)
+    pieces = list[list[Sampler]]()
+    owners, places = np.zeros((2, *shares.shape), int)
     for k, part in enumerate(parts):
         # A pool of points need only be as large as the component's share of the draws.
         own = list(subset(part, block).samplers(max(1, math.ceil(draws * shares[k].max()))))

@@ -1,13 +1,13 @@
 """The posterior of functions of the parameters, by quasi-Monte Carlo.
 
-Draws are smooth functions of normal scores, so Sobol points can stand in for random ones. The
-scores are widened and reweighted, because heavy tails would otherwise converge slowly.
+Draws are smooth functions of normal scores, so Sobol points can stand in for random ones.
 """
 
+import copy
 import functools
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -16,31 +16,30 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpost.batch.chunks import map_datasets, padded
+from jaxpost.batch.chunks import padded
 from jaxpost.batch.draws import Sampler, Samplers, Sources, draw_shapes, taken, values_held
-from jaxpost.batch.launching import compiled
 from jaxpost.batch.memory import allocate
-from jaxpost.batch.workers import for_each, in_float64
+from jaxpost.batch.workers import for_each
 from jaxpost.core.status import Cause, has_numbers, warn
-from jaxpost.core.trees import Tree, pytree, split_shared, static, take, with_shared
-from jaxpost.engines import tails
-from jaxpost.engines.revisits import draw_tolerance
+from jaxpost.core.trees import pytree, static, take
+from jaxpost.engines import scores, tails
+from jaxpost.engines.redrawing import draw_tolerance
 from jaxpost.engines.rules.base import SUMMARY_LEVELS
 from jaxpost.engines.samplers import error_of, has_pool, missing
+from jaxpost.engines.scores import Scores
 from jaxpost.engines.solution import ByName, FarPoints, Solution
+from jaxpost.engines.subset import subset
 from jaxpost.engines.weighted import WeightedPoints
-from jaxpost_kernels.sobol import TableSource, sobol
 
 Functions = tuple[tuple[str, Callable[..., Any]], ...]
 """Pytrees, such as programs, that take every parameter by name, and the name of each result."""
 
 _POINT_COUNTS = (2**13, 2**15, 2**17, 2**19)
-_MOST_SCORES = 2**24
+_MOST_POOLED_POINTS, _MOST_SCORES = 2**20, 2**24
 _MOST_DIMENSIONS = 512  # the rays that judge the moments grow with its square
-_GROUP_VALUES = 2**18
+_GROUP_VALUES, _SORTED_VALUES, _VALUES_AT_ONCE = 2**18, 2**20, 2**22
 _BLOCKS = 8  # of the Sobol sequence; how much they disagree is the error estimate
 _STANDARD_ERRORS = 2.5
-_WIDEST_SCORE = 8.5
 _RIM_AREA, _RIM_POINTS = 1e-7, 2048
 
 
@@ -108,6 +107,13 @@ class DerivedSolution(Solution):
         """The parent's propriety stands."""
         way = "theorem" if "theorem" in self._parent.existence else "probing"
         return f"propriety by {way}, moments by probing"
+
+    def narrowed(self, index: np.ndarray) -> tuple[Solution, np.ndarray]:
+        some = copy.copy(self)
+        some._parent = subset(self._parent, index)
+        some.causes, some.error = self.causes[index], self.error[index]
+        some._summary = {name: values[index] for name, values in self._summary.items()}
+        return some, np.arange(len(index))
 
     def moments(self) -> tuple[ByName, ByName]:
         means, sds = ({n: v[:, k].copy() for n, v in self._summary.items()} for k in (0, 1))
@@ -180,59 +186,61 @@ class DerivedSolution(Solution):
         self, question: _Question, found: _Estimate, positions: np.ndarray, sampler: Sampler
     ) -> None:
         """The cheapest pass for the datasets of one sampler, then larger ones where needed."""
-        normals, uniforms = _dimensions(sampler)
+        normals, uniforms = scores.dimensions(sampler)
         if normals > _MOST_DIMENSIONS:
             raise ValueError(
                 f"derive handles up to {_MOST_DIMENSIONS} parameter values a dataset, and this "
                 f"posterior has {normals:,}. Apply the function to sample() instead."
             )
-        far, rays = (
-            self.far_points(positions),
-            tails.rays(max(normals, 1)).reshape(max(normals, 1), -1),
-        )
+        far, pooled = self.far_points(positions), has_pool(sampler)
+        rays = tails.rays(max(normals, 1)).reshape(max(normals, 1), -1)
+        shapes = {name: self.shapes[name] for name in found.values}
 
-        def run(tables: tuple[Array, Array], weights: np.ndarray, group: np.ndarray) -> None:
-            samplers, worst, at = taken(sampler, group), np.zeros(len(group)), positions[group]
-            drawn = compiled(_at_points)(*split_shared(samplers), tables)
-            outlying, paths = samplers, None
+        def run(points: Scores, group: np.ndarray) -> None:
+            samplers = taken(sampler, group)
+            outlying: Sampler | None = samplers
+            paths, worst = None, np.zeros(len(group))
             if far is not None:
                 outlying, paths = far.points and taken(far.points, group), take(far.paths, group)
-            outer = outlying and _far_values(outlying, rays)
-            for name, whole in found.values.items():
-                size = math.prod(self.shapes[name])
-                rows = (at[:, None] * size + np.arange(size)).ravel()
-                x = np.asarray(drawn[name]).reshape(len(rows), -1)
-                own = outer and tails.Outlying(
-                    outer[name].reshape(len(rows), -1), take(paths, np.arange(len(rows)) // size)
-                )
-                values, miss = _answer(question, rows, x, weights, own)
-                whole[at] = np.moveaxis(values.reshape(len(group), *self.shapes[name], -1), -1, 1)
+            outer = outlying and scores.far_values(outlying, rays)
+            for name, elements, x in _in_slices(scores.values_at(samplers, points, shapes)):
+                size, owners = math.prod(shapes[name]), np.arange(len(group)).repeat(len(elements))
+                places = positions[group][owners], np.tile(elements, len(group))
+                own = None
+                if outer:
+                    values = outer[name].reshape(len(group), size, -1)[owners, places[1]]
+                    own = tails.Outlying(values, take(paths, owners))
+                values, miss = _answer(question, places[0] * size + places[1], x, points, own)
+                whole = found.values[name]
+                whole.reshape(*whole.shape[:2], size)[places[0], :, places[1]] = values
                 worst = np.maximum(worst, miss.reshape(len(group), -1).max(axis=1))
-            found.error[at] = worst
+            found.error[positions[group]] = worst
 
         pending = np.arange(len(positions))
-        widest = max(normals, *(math.prod(self.shapes[name]) for name in found.values))
-        for points in _POINT_COUNTS:
-            too_many = points * (normals + uniforms) > _MOST_SCORES and points > _POINT_COUNTS[0]
+        widths = (sum(map(math.prod, each.values())) for each in (self.shapes, self._parent.shapes))
+        width = max(normals, *widths)
+        for count in _POINT_COUNTS + (_MOST_POOLED_POINTS,) * pooled:
+            too_many = count * (normals + uniforms) > _MOST_SCORES and count > _POINT_COUNTS[0]
             if too_many or not len(pending):
                 break
-            size = max(1, _GROUP_VALUES // max(points * widest, values_held(sampler) // 8))
+            held = max(count * width, values_held(sampler) // 8)
+            size, at_once = max(1, _GROUP_VALUES // held), max(1, _VALUES_AT_ONCE // held)
             groups = [padded(pending[i : i + size], size) for i in range(0, len(pending), size)]
-            work = functools.partial(run, *_scores(normals, uniforms, points, has_pool(sampler)))
+            work = functools.partial(run, Scores.of(normals, uniforms, count, width, pooled=pooled))
             for_each(work, groups[:1])  # alone, so that it is compiled once
-            for_each(work, groups[1:])
+            for_each(work, groups[1:], at_once)
             pending = pending[found.error[positions[pending]] > self._tolerance]
 
 
-def _dimensions(sampler: Sampler) -> tuple[int, int]:
-    """How many normals and uniforms a draw takes."""
-
-    def count() -> tuple[int, int]:
-        source = TableSource(jnp.zeros((1, 1)), jnp.zeros((1, 1)))
-        jax.eval_shape(lambda one: one.draw(lambda _: source), taken(sampler, 0))
-        return source.used["normal"], source.used["uniform"]
-
-    return in_float64(count)
+def _in_slices(
+    values: Iterator[tuple[str, np.ndarray, np.ndarray]],
+) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """A few elements at a time, as (rows, points), since sorting makes several copies."""
+    for name, elements, x in values:
+        step = max(1, _SORTED_VALUES // x[:, 0].size)
+        for start in range(0, len(elements), step):
+            some = slice(start, start + step)
+            yield name, elements[some], x[:, some].reshape(-1, x.shape[-1])
 
 
 def _summarise(points: WeightedPoints, _rows: np.ndarray) -> np.ndarray:
@@ -243,11 +251,11 @@ def _answer(
     question: _Question,
     rows: np.ndarray,
     x: np.ndarray,
-    weights: np.ndarray,
+    points: Scores,
     outlying: tails.Outlying | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The statistic of each row of points, and its largest error in posterior sds."""
-    whole = WeightedPoints(x, weights[None])
+    whole = WeightedPoints(x, points.weights[None])
     blocks = whole.in_blocks(_BLOCKS)
     values = question.statistic(whole, rows)
     repeats = question.statistic(blocks, rows.repeat(_BLOCKS)).reshape(len(x), _BLOCKS, -1)
@@ -275,42 +283,6 @@ def _from_the_rim(points: WeightedPoints) -> np.ndarray:
     weights = np.where(np.cumsum(weights, axis=-1) < _RIM_AREA, weights, 0.0)
     shares = weights * abs(x - mean), weights * (x - mean) ** 2 / np.where(sd > 0, 2 * sd, 1)
     return np.column_stack([share.sum(axis=(0, 2)) for share in shares])
-
-
-def _scores(
-    normals: int, uniforms: int, count: int, pooled: bool
-) -> tuple[tuple[Array, Array], np.ndarray]:
-    """Tables of widened normal scores and of uniforms, and the weights that undo the widening."""
-    from scipy.special import ndtri
-
-    if pooled or not normals:
-        # Rising uniforms follow a pool's own blocks, so that its error shows in the estimate.
-        even, z = (np.arange(count)[None] + 0.5) / count, ndtri(sobol(max(normals, 1), count))
-        return in_float64(lambda: jax.device_put((z, even))), np.ones(count)
-    points = sobol(normals + uniforms, count)
-    stretch = 1 + 2 / normals
-    z = ndtri(points[:normals]) * math.sqrt(stretch)
-    log_weights = (z * z).sum(axis=0) * (1 / stretch - 1) / 2
-    tables = np.clip(z, -_WIDEST_SCORE, _WIDEST_SCORE), points[-max(uniforms, 1) :]
-    return in_float64(lambda: jax.device_put(tables)), np.exp(log_weights - log_weights.max())
-
-
-def _at_points(shared: Tree, samplers: Sampler, tables: tuple[Array, Array]) -> dict[str, Array]:
-    source = TableSource(*tables)
-    return jax.vmap(lambda each: with_shared(shared, each).draw(lambda _: source))(samplers)
-
-
-def _far_values(samplers: Sampler, rays: np.ndarray) -> dict[str, np.ndarray]:
-    """The quantities at the normal scores `rays`, or at the far points that the samplers hold."""
-    shared, each = split_shared(samplers)
-    cost = max(rays.size, values_held(samplers)) / 16
-    return map_datasets(_on_rays, each, shared=(shared, rays), cost=cost)
-
-
-def _on_rays(common: tuple[Tree, Array], sampler: Sampler) -> dict[str, Array]:
-    shared, rays = common
-    source = TableSource(rays, rays, far=True)
-    return with_shared(shared, sampler).draw(lambda _: source)
 
 
 class JointSolution(DerivedSolution):

@@ -12,7 +12,7 @@ from jaxpost.batch.draws import Sampler
 from jaxpost.batch.memory import allocate
 from jaxpost.core.status import has_numbers, warn
 from jaxpost.core.trees import Static, Tree
-from jaxpost.engines import marginals, revisits
+from jaxpost.engines import marginals, redrawing, revisits
 from jaxpost.engines.integrals import Integrals
 from jaxpost.engines.ladder import Result
 from jaxpost.engines.rules.base import SUMMARY_LEVELS
@@ -21,7 +21,7 @@ from jaxpost.engines.settings import Discrete
 from jaxpost.engines.solution import ByName, FarPoints, Solution
 from jaxpost.survey.existence import stand_ins
 
-_KEPT_SAMPLER_BYTES = 2**28
+_KEPT_SAMPLER_BYTES = 2**27
 
 
 class NumericalSolution(Solution):
@@ -148,7 +148,7 @@ class NumericalSolution(Solution):
     def _samplers(self, draws: int) -> Iterator[tuple[np.ndarray, Sampler]]:
         integrals, solved = self._integrals, has_numbers(self.causes)
         for result in integrals.results:
-            yield from revisits.samplers(self._source, result, draws)
+            yield from redrawing.samplers(self._source, result, draws)
         if not self._space.size and solved.any():
             settings = np.broadcast_to(
                 integrals.settings, (solved.sum(), *integrals.settings.shape)

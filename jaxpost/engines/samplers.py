@@ -48,6 +48,24 @@ class Mixture:
 
 
 @pytree
+class MergedPool:
+    """Equally likely points from the pools of several components, which lie block by block."""
+
+    points: Any
+    """(coordinates, points)."""
+    components: Any
+    """The component of each point."""
+    settings: Any
+    space: Space = static()
+
+    def draw(self, sources: Sources) -> dict[str, Array]:
+        picked = (sources(0).uniform() * len(self.components)).astype(int)
+        settings = self.settings[self.components[picked]].T
+        drawn = jax.vmap(self.space.values, 1, -1)(self.points[:, picked], settings)
+        return {name: drawn[name] for name in self.space.names}
+
+
+@pytree
 class Fixed:
     """The same points whatever the source: places far out, or NaN where there is no posterior."""
 
@@ -81,5 +99,5 @@ def error_of(sampler: Sampler) -> np.ndarray | float:
 
 def has_pool(sampler: Sampler) -> bool:
     """Whether a sampler picks its draws from a pool of points."""
-    nodes = jax.tree.leaves(sampler, lambda node: isinstance(node, Pool))
-    return any(isinstance(node, Pool) for node in nodes)
+    nodes = jax.tree.leaves(sampler, lambda node: isinstance(node, Pool | MergedPool))
+    return any(isinstance(node, Pool | MergedPool) for node in nodes)

@@ -17,6 +17,7 @@ from jaxpost.core.space import Space
 from jaxpost.core.status import Cause
 from jaxpost.core.trees import Static, Tree, put, pytree, static, take
 from jaxpost.data.grouping import padded_length
+from jaxpost.data.indexes import on_one_index
 from jaxpost.data.reading import value_ndim
 from jaxpost.data.tables import numbers
 from jaxpost.information.expected import Tally, pooled, tally_row, underlying
@@ -56,6 +57,7 @@ class Design:
         Without `nodes`, nothing but the information is wanted, so any closed form will do.
         """
         model, known = bind(model, keywords, inputs)
+        known = on_one_index(known)
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(known)):
             raise TypeError(
                 "Inputs must be concrete arrays: bind them outside of jit, vmap or grad."
@@ -114,6 +116,25 @@ class Design:
         if len(self.weights) == 1:
             return block(take((self.rows, self.weights), 0))
         return pool(jax.lax.map(block, (self.rows, self.weights)), jnp.ones(len(self.weights)))
+
+
+def without_idle_truncation(model: Model, known: Values) -> tuple[Model, Values]:
+    """A model and its known values, less a truncation that cuts nothing off in any row."""
+    plain = model.uncensored()
+    lacks_inputs = any(each.required and name not in known for name, each in plain.inputs.items())
+    if not model.is_truncated or lacks_inputs:
+        return model, known
+    design = Design.of(plain, needed_by(plain, model, known), None)
+    rows = {name: column.reshape(-1, *column.shape[2:]) for name, column in design.rows.items()}
+    if design.model.cuts_off(rows, design.weights.size).any():
+        return model, known
+    return model.untruncated(), needed_by(model.untruncated(), model, known)
+
+
+def needed_by(simpler: Model, model: Model, known: Values) -> dict[str, Any]:
+    """The known values of a model, less the inputs that a simpler one does not have."""
+    unused = model.inputs.keys() - simpler.inputs.keys()
+    return {name: value for name, value in known.items() if name not in unused}
 
 
 def in_two_passes(

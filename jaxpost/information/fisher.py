@@ -12,6 +12,7 @@ from jaxpost.batch.devices import using
 from jaxpost.core.model import Model, Values
 from jaxpost.core.status import Cause, first_cause, statuses, warn_of
 from jaxpost.core.trees import Static
+from jaxpost.data.indexes import on_one_index
 from jaxpost.information.design import Design, in_two_passes
 from jaxpost.information.expected import log_det
 from jaxpost.information.integrate import Route
@@ -57,7 +58,7 @@ def fisher(
 def _information(design: Design, at: Values) -> Information:
     if not design.space.size:
         raise ValueError("Fisher information needs a continuous parameter that is not fixed.")
-    points = design.space.pack(at, np).astype(np.float64)
+    points = design.space.pack(on_one_index(at), np).astype(np.float64)
     batch = points.shape[:-1]
     if not math.prod(batch):
         raise ValueError("There are no parameter points.")

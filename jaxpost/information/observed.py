@@ -12,6 +12,7 @@ from jaxpost.core.model import Model, Values, bind
 from jaxpost.core.space import Space
 from jaxpost.core.status import warn_of
 from jaxpost.core.trees import Static
+from jaxpost.data.indexes import by_label, on_one_index
 from jaxpost.data.reading import read
 from jaxpost.information.site import Site
 
@@ -36,6 +37,7 @@ def observed_information(
     datasets = read(model, data, y, by, known)
     model = model.sized(datasets.shapes)
     space, batch = Space.of(model, model.free(known)), datasets.batch_shape
+    at = {name: by_label(value, datasets.labels, name) for name, value in on_one_index(at).items()}
     points = space.pack(at, np).astype(np.float64)
     if points.shape[:-1] not in ((), batch):
         raise ValueError(f"Give one point, or one per dataset, {batch}; not {points.shape[:-1]}.")

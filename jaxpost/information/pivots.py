@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxpost.core.model import Model, Values
-from jaxpost.information.design import Design
+from jaxpost.core.model import Model, Values, check_model
+from jaxpost.information.design import Design, without_idle_truncation
 from jaxpost.information.symmetry import find_symmetry
 
 
@@ -22,7 +22,8 @@ def location_scale(model: Model, /, *, inputs: Values | None = None, **known: An
     0        mu  location            y - mu        1
     1     sigma     scale  (y - mu) / sigma  1/sigma
     """
-    design = Design.of(model, known, inputs)
+    check_model(model)
+    design = Design.of(*without_idle_truncation(model, {**known, **(inputs or {})}), None)
     space = design.space
     names = space.coordinate_names
     table = dict.fromkeys(names, ("other", "", ""))

@@ -75,13 +75,13 @@ class File:
     def stamp(self) -> tuple[int, int]:
         """It changes when the file does, or when a folder's parts do."""
         path = self._regular
-        if not self.is_parquet:
+        if not path.is_dir():
             status = path.stat()
             return status.st_size, status.st_mtime_ns
         from jaxpost.io.folders import parts_of
 
         with self._named_errors():
-            parts = {part: part.stat() for part in (parts_of(path) if path.is_dir() else [path])}
+            parts = {part: part.stat() for part in parts_of(path)}
         marks = [(str(part), own.st_size, own.st_mtime_ns) for part, own in parts.items()]
         digest = hashlib.sha256(repr(marks).encode()).digest()
         return sum(own.st_size for own in parts.values()), int.from_bytes(digest[:7])

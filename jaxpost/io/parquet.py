@@ -72,7 +72,9 @@ class ParquetCells(Cells):
         return pa.chunked_array(batches)
 
     def labels(self, position: int, column: pa.ChunkedArray) -> pd.Series:
-        _, _, keeps_order, levels = self._columns[position]
+        kind, is_category, keeps_order, levels = self._columns[position]
+        if typed.is_string(kind) and not is_category:  # text reads as in any other file
+            return super().labels(position, typed.decoded(column))
         if levels is not None:
             return categories.categorical(column, levels=levels)
         return typed.as_series(column, keep_order=keeps_order)

@@ -5,7 +5,7 @@ The probability of a range of outcomes comes from the density by quadrature, so 
 
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,13 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxpost.core.domains import Domain, Interval, Vector, real
+from jaxpost.batch.chunks import map_datasets
+from jaxpost.core.domains import Domain, Interval, Vector, extended_real
 from jaxpost.core.model import OUTCOME, Cells, Input, Model, Shapes, Values, check_model
 from jaxpost.core.status import Cause
 from jaxpost.information.fixed import listed
 from jaxpost.information.integrate import first_sums, redone
 from jaxpost.information.quick import quick_log_mass
 from jaxpost.information.site import Site
+from jaxpost.models.limits import apart, open_intervals
 from jaxpost.models.wrapper import Wrapper
 
 Limit = float | str | None
@@ -55,7 +57,7 @@ class Observed(Wrapper):
 
     @property
     def name(self) -> str:
-        cut = "truncated " if (self.lower, self.upper) != (None, None) else ""
+        cut = "truncated " if self.is_truncated else ""
         return f"{'censored ' if self._is_censored else ''}{cut}{self.base.name}"
 
     @property
@@ -68,7 +70,7 @@ class Observed(Wrapper):
         if self.event is not None:
             added[self.event] = Input(None)
         if isinstance(self.edges, str):
-            added[self.edges] = Input(Vector(real, self.edge_count))
+            added[self.edges] = Input(Vector(extended_real, self.edge_count))
         return {**added, **self.base.inputs}
 
     def sized(self, shapes: Shapes) -> Model:
@@ -79,8 +81,26 @@ class Observed(Wrapper):
         return self.base.support(values)
 
     def uncensored(self) -> Model:
-        is_truncated = (self.lower, self.upper) != (None, None)
-        return Observed(self.base, self.lower, self.upper) if is_truncated else self.base
+        return Observed(self.base, self.lower, self.upper) if self.is_truncated else self.base
+
+    @property
+    def is_truncated(self) -> bool:
+        return (self.lower, self.upper) != (None, None)
+
+    def untruncated(self) -> Model:
+        return dataclasses.replace(self, lower=None, upper=None) if self._is_censored else self.base
+
+    def cuts_off(self, known: Values, rows: int) -> np.ndarray:
+        return map_datasets(
+            _cuts_off, np.zeros(rows), dict(known), shared=self, hurried=rows < 2**12
+        )
+
+    @property
+    def revision(self) -> str | None:
+        """For a checkpoint: the way in which limits are read."""
+        both_sides = self.left is not None and self.right is not None
+        changed = self.is_truncated or both_sides or self.edges is not None
+        return "equal, open and idle limits" if changed else None
 
     def cells(self, values: Values) -> Cells:
         discrete = self.base.support(values).discrete
@@ -98,10 +118,14 @@ class Observed(Wrapper):
         left, right = cut(self.left, belongs_above=False), cut(self.right, belongs_above=True)
         edges = values[self.edges] if isinstance(self.edges, str) else jnp.asarray(self.edges or [])
         inner = [*left, *jnp.sort(edges), *right]
+        if may_be_exact := isinstance(self.edges, str) and self.edge_count > 1:
+            # A last cell of values that are seen is empty, unless the edges are all equal.
+            exact = (edges == edges[0]).all() & jnp.isfinite(edges[0])
+            inner = [jnp.where(exact, -jnp.inf, cut) for cut in (*inner, jnp.inf)]
         bounds = lower[0] if lower else -jnp.inf, upper[0] if upper else jnp.inf
         cuts = jax.lax.cummax(jnp.stack([*lower, *(jnp.clip(c, *bounds) for c in inner), *upper]))
         seen = [False] * (len(inner) + 1)
-        seen[len(left)] = self.edges is None
+        seen[-1 if may_be_exact else len(left)] = may_be_exact or self.edges is None
         outside = (False,) * len(lower), (False,) * len(upper)
         kept = (*outside[0], *[True] * len(seen), *outside[1])
         return Cells(self.base, cuts, kept, (*outside[0], *seen, *outside[1]))
@@ -122,11 +146,22 @@ class Observed(Wrapper):
             y = np.where((event == 0) & np.isnan(y), limit, y)
             limit = np.where(limit == y, np.nextafter(y + 4e-12 * (1 + abs(y)), np.inf), limit)
             done[self.right] = np.where(event == 0, y, limit)
+        if isinstance(self.edges, str):
+            y, done[self.edges] = open_intervals(y, columns[self.edges], self._is_possible(columns))
         if self.left is not None:
+            if self.right is not None and self.event is None:
+                done |= apart(y, self.left, self.right, done)
             y = np.where(y < _limit(self.left, done), _limit(self.left, done), y)
         if self.right is not None and self.event is None:
             y = np.where(y > _limit(self.right, done), _limit(self.right, done), y)
         return {**done, OUTCOME: y}
+
+    def _is_possible(self, known: Values) -> Callable[[np.ndarray], np.ndarray]:
+        def test(y: np.ndarray) -> np.ndarray:
+            faults = [mask for mask, _ in self.base.outcome_faults(y, known)]
+            return ~np.any(faults, axis=0)
+
+        return test
 
     def outcome_faults(self, y: np.ndarray, known: Values) -> Iterator[tuple[np.ndarray, Cause]]:
         yield from self.base.outcome_faults(y, known)
@@ -182,10 +217,11 @@ def censored(
         right: An outcome at or above this is known only to be so.
         edges: Interval censoring: only the interval (edge, next edge] of each outcome is known.
 
-    Each may be a string instead, which names a new input, so that rows can differ.
+    Each may be a string instead, which names a new input, so that rows can differ. A row whose
+    limits are equal to its outcome is an exact value. An infinite or missing edge is an open end.
     """
     if edges is not None and not isinstance(edges, str):
-        edges = tuple(sorted(map(float, edges)))
+        edges = tuple(sorted({float(edge) for edge in edges if not math.isinf(edge)}))
     if edges is not None and (left, right) != (None, None):
         raise ValueError("With `edges`, the first and last are the left and right limits already.")
     if edges == () or (left, right, edges) == (None, None, None):
@@ -217,6 +253,11 @@ def _observed(model: Model, pair: tuple[str, str], **limits: Any) -> Model:
     low, high = (limits[name] for name in pair)
     if isinstance(low, float) and isinstance(high, float) and low >= high:
         raise ValueError(f"{pair[0]} must be below {pair[1]}, not {low} and {high}.")
+    if low is not None and low == high:
+        raise ValueError(
+            f"{pair[0]} and {pair[1]} are both {low!r}. For an outcome that is known only to lie "
+            f"on one side of a value, write jp.censored(model, edges={low!r})."
+        )
     observed = model if isinstance(model, Observed) else Observed(model)
     given = {name: limit for name, limit in limits.items() if limit is not None}
     if any(getattr(observed, name) is not None for name in given):
@@ -273,6 +314,18 @@ def _from_tails(model: Model, values: Values, window: Array) -> Array | None:
         inside[0], jnp.where(inside[1], between, low[1]), jnp.where(inside[1], high[0], 0.0)
     )
     return jnp.where((window[0] >= support.high) | (window[1] <= support.low), -jnp.inf, found)
+
+
+def _cuts_off(model: Observed, _row: Array, known: Values) -> Array:
+    # A bound that depends on a free parameter is then NaN, and no limit is known to lie beyond it.
+    blanks = {name: jnp.full(domain.shape, jnp.nan) for name, domain in model.parameters.items()}
+    support: Any = model.support({**blanks, **known})
+    listed = getattr(support, "values", None)
+    low, high = (listed[0], listed[-1]) if listed else (support.low, support.high)
+    lower = -jnp.inf if model.lower is None else _limit(model.lower, known)
+    upper = jnp.inf if model.upper is None else _limit(model.upper, known)
+    below, above = (lower <= low) | (lower == -jnp.inf), (upper >= high) | (upper == jnp.inf)
+    return ~jnp.asarray(below & above)
 
 
 def _limit(limit: Limit, values: Values) -> Any:

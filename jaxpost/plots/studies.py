@@ -56,9 +56,10 @@ def curves(flips: pd.DataFrame, xlabel: str = "") -> Any:
 
 def coverage(table: pd.DataFrame) -> Any:
     """`coverage` or `operating_characteristics` against the truth, ± 2 Monte Carlo errors."""
-    truths = list(table.columns[: list(table).index("n")])
-    along = max([*truths, "n"], key=lambda name: table[name].nunique())
-    apart = [name for name in [*truths, "n"] if name != along and table[name].nunique() > 1]
+    settings = list(table.columns[: list(table).index("prior")])
+    along = max(settings, key=lambda name: table[name].nunique())
+    sizes = {"n", "n_a", "n_b"}  # those of two arms change together
+    apart = [n for n in settings if n != along and table[n].nunique() > 1 and {n, along} - sizes]
     share = "coverage" if "level" in table else "probability"
     table = table if "level" in table else table.assign(parameter="go", level=np.nan)
     groups = list(table.groupby(["parameter", *apart], sort=False))
@@ -79,7 +80,7 @@ def coverage(table: pd.DataFrame) -> Any:
         title = ", ".join([key[0], *(f"{n} = {v:g}" for n, v in zip(apart, key[1:], strict=True))])
         panel.set(
             title=text(title),
-            xlabel=text(along if along == "n" else f"true {along}"),
+            xlabel=text(along if along in sizes else f"true {along}"),
             ylabel=share,
         )
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)

@@ -18,7 +18,7 @@ from jaxpost.core.space import Space
 from jaxpost.core.trees import take
 from jaxpost.distributions.base import Law
 from jaxpost.distributions.normal import NormalInverseGamma
-from jaxpost.information.design import Design
+from jaxpost.information.design import Design, needed_by
 from jaxpost.priors import named, objective
 from jaxpost.priors.conjugate import ConjugatePrior
 from jaxpost.priors.densities import Density, Formula, OfLaw, Product
@@ -49,8 +49,7 @@ class Setting:
     def uncensored(self) -> "Setting":
         """The setting without censoring, or the inputs that only it needs."""
         model = self.model.uncensored()
-        unused = self.model.inputs.keys() - model.inputs.keys()
-        return Setting(model, {name: v for name, v in self.known.items() if name not in unused})
+        return Setting(model, needed_by(model, self.model, self.known))
 
     @functools.cached_property
     def space(self) -> Space:

@@ -14,7 +14,8 @@ from jaxpost.core.messages import unknown
 from jaxpost.core.model import Model, Values, check_model
 from jaxpost.core.snapshot import snapshot
 from jaxpost.core.status import statuses, warn_of
-from jaxpost.information.design import value_shapes
+from jaxpost.data.indexes import on_one_index
+from jaxpost.information.design import value_shapes, without_idle_truncation
 from jaxpost.priors import named, objective
 from jaxpost.priors.assembly import Setting, assemble
 from jaxpost.priors.densities import Density
@@ -110,7 +111,7 @@ class Prior:
         return Float64Function(log_prob, density.cost)
 
     def _concrete(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
-        points = self.density.space.pack(values, np).astype(np.float64)
+        points = self.density.space.pack(on_one_index(values), np).astype(np.float64)
         batch, count = points.shape[:-1], math.prod(points.shape[:-1])
         if not count:
             return np.empty(batch), np.zeros(batch, np.int8)
@@ -166,7 +167,8 @@ def reference(
 
 def _setting(model: Model, known: Values, inputs: Values | None) -> Setting:
     check_model(model)
-    given = {n: v for n, v in {**known, **(inputs or {})}.items() if v is not None}
+    given: Values = {n: v for n, v in {**known, **(inputs or {})}.items() if v is not None}
+    model, given = without_idle_truncation(model, given)
     setting = Setting(model, snapshot(given))
     if given or setting.awaits_size or any(each.required for each in model.inputs.values()):
         return setting

@@ -5,7 +5,7 @@ Zero shapes, rates and counts, and an infinite sd, are allowed. They are the imp
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from jaxpost.core.domains import Covariance, Simplex, positive, real, unit
+from jaxpost.data.indexes import on_one_index
 from jaxpost.distributions import beta, normal, wishart
 from jaxpost.distributions.base import Law
 from jaxpost.distributions.gamma import PowerGamma
@@ -28,7 +29,7 @@ class ConjugatePrior(ABC):
     """The hyperparameters that are vectors (1) or positive definite matrices (2)."""
 
     indexes: ClassVar[list[pd.Index]]
-    """The labels of the hyperparameters that came as a labelled Series, for `fit` to check."""
+    """The indexes of the hyperparameters that came as a Series, for `fit` to check."""
 
     def __post_init__(self) -> None:
         if any(getattr(value, "dims", None) for value in self.hyperparameters.values()):
@@ -36,13 +37,9 @@ class ConjugatePrior(ABC):
                 "A hyperparameter is lined up with the batch axes by position, not by name. "
                 "Pass the DataArray's values, in the order of those axes."
             )
-        series = [
-            v
-            for n, v in self.hyperparameters.items()
-            if isinstance(v, pd.Series) and n not in self.own_axes
-        ]
-        indexes = [each.index for each in series if not isinstance(each.index, pd.RangeIndex)]
-        object.__setattr__(self, "indexes", indexes)
+        scalars = {n: v for n, v in self.hyperparameters.items() if n not in self.own_axes}
+        vars(self).update(on_one_index(scalars))
+        object.__setattr__(self, "indexes", indexes_of(map(vars(self).get, scalars)))
         values = {name: self._checked(name, value) for name, value in self.hyperparameters.items()}
         cuts = {name: value.ndim - self.own_axes.get(name, 0) for name, value in values.items()}
         own = {name: value.shape[cuts[name] :] for name, value in values.items()}
@@ -105,6 +102,11 @@ class ConjugatePrior(ABC):
         if not valid:
             raise ValueError(f"{type(self).__name__}: {name} must be {need}, not {given!r}.")
         return value
+
+
+def indexes_of(values: Iterable[Any]) -> list[pd.Index]:
+    """The indexes of those values that are Series."""
+    return [value.index for value in values if isinstance(value, pd.Series)]
 
 
 def _power_gamma(shape: Any, rate: Any, power: Any) -> PowerGamma:

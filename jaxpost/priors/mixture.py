@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxpost.core.trees import pytree
 from jaxpost.distributions.base import Law
-from jaxpost.priors.conjugate import ConjugatePrior
+from jaxpost.priors.conjugate import ConjugatePrior, indexes_of
 
 
 class Mixture(ConjugatePrior):
@@ -31,6 +31,7 @@ class Mixture(ConjugatePrior):
             raise ValueError(
                 "Mixture needs priors from jp.priors of one kind, and a weight for each."
             )
+        indexes = indexes_of(weights)
         shares = [np.array(weight, np.float64) for weight in weights]
         if not all((w >= 0).all() for w in shares) or not np.allclose(sum(shares), 1, 0, 1e-9):
             raise ValueError("Mixture: the weights must not be negative, and must add up to 1.")
@@ -50,7 +51,7 @@ class Mixture(ConjugatePrior):
             components=tuple(spread),
             weights=tuple(np.broadcast_to(w, shape) for w in shares),
             supports=components[0].supports,
-            indexes=[index for each in components for index in each.indexes],
+            indexes=indexes + [index for each in components for index in each.indexes],
         )
 
     @property

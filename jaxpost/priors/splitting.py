@@ -60,7 +60,7 @@ def components(prior: Tree, power: float) -> Iterator[tuple[Tree, np.ndarray]]:
     options = [_options(node, power) if _is_mixture(node) else [(node, 0.0)] for node in nodes]
     for choice in itertools.product(*options):
         parts, log_weights = zip(*choice, strict=True)
-        yield structure.unflatten(parts), np.asarray(sum(log_weights))
+        yield jax.tree.unflatten(structure, parts), np.asarray(sum(log_weights))
 
 
 def _is_mixture(node: Any) -> bool:

@@ -10,11 +10,13 @@ import pandas as pd
 
 from jaxpost.batch.devices import current, on_own_devices
 from jaxpost.batch.draws import Samplers, map_draws
+from jaxpost.core.domains import Domain
 from jaxpost.core.messages import unknown
 from jaxpost.core.model import OUTCOME, Model, Values
 from jaxpost.core.status import has_numbers, statuses, warn
+from jaxpost.data.indexes import by_label
 from jaxpost.data.tables import numbers
-from jaxpost.engines.revisits import draw_tolerance
+from jaxpost.engines.redrawing import draw_tolerance
 from jaxpost.engines.samplers import error_of
 from jaxpost.engines.solution import ByName, Solution
 from jaxpost.families.base import Family
@@ -152,11 +154,11 @@ class Answers:
         if above is None and below is None:
             raise ValueError("Give `above`, `below` or both.")
         if below is None:
-            return self._tails(name, above)[1]
+            return self.tails(name, above)[1]
         if above is None:
-            return self._tails(name, below)[0]
+            return self.tails(name, below)[0]
         (under_low, over_low), (under_high, over_high) = (
-            self._tails(name, x) for x in (above, below)
+            self.tails(name, x) for x in (above, below)
         )
         # Subtract within the smaller tail, which has the digits.
         return np.maximum(
@@ -219,6 +221,30 @@ class Answers:
         """Each dataset's log marginal likelihood. It is refused under an improper prior."""
         return self._batched(self._solution.log_evidence())
 
+    @on_own_devices
+    def tails(self, name: str, bound: Any) -> tuple[np.ndarray, np.ndarray]:
+        """P(parameter <= bound) and P(parameter > bound), each with its own digits."""
+        bound = by_label(bound, self.axes.labels, "A bound")
+        parameter, at = self._elements.located(name)
+        own, x = self._solution.shapes[parameter], numbers(bound, "A bound").astype(np.float64)
+        wanted = self.batch_shape + (() if at else own)
+        fits = all(got in (1, want) for got, want in zip(x.shape[::-1], wanted[::-1], strict=False))
+        if not fits or np.isnan(x).any():
+            raise ValueError(f"A bound must not be NaN, and its shape {x.shape} must fit {wanted}.")
+        extra = x.shape[: max(x.ndim - len(wanted), 0)]
+        x = np.broadcast_to(x.reshape(x.shape + (1,) * len(at)), extra + self.batch_shape + own)
+        points = x.reshape(math.prod(extra), math.prod(self.batch_shape), *own).swapaxes(0, 1)
+        below, above = (
+            side.swapaxes(0, 1).reshape(x.shape)[(..., *at)][()]
+            for side in self._solution.tails(parameter, points)
+        )
+        return below, above
+
+    def domain_of(self, name: str) -> Domain | None:
+        """The domain of a parameter or of one of its elements; None for a derived quantity."""
+        parameter = self._elements.located(name)[0]
+        return None if self._is_derived else self.model.parameters[parameter]
+
     def element(self, values: ByName, name: str) -> np.ndarray:
         """One number's part of a result by parameter; `name` may be "beta[1]"."""
         parameter, at = self._elements.located(name)
@@ -268,22 +294,6 @@ class Answers:
                 f"their error is up to {max(missed):.2g} posterior sd."
             )
         return found
-
-    def _tails(self, name: str, bound: Any) -> tuple[np.ndarray, np.ndarray]:
-        parameter, at = self._elements.located(name)
-        own, x = self._solution.shapes[parameter], numbers(bound, "A bound").astype(np.float64)
-        wanted = self.batch_shape + (() if at else own)
-        fits = all(got in (1, want) for got, want in zip(x.shape[::-1], wanted[::-1], strict=False))
-        if not fits or np.isnan(x).any():
-            raise ValueError(f"A bound must not be NaN, and its shape {x.shape} must fit {wanted}.")
-        extra = x.shape[: max(x.ndim - len(wanted), 0)]
-        x = np.broadcast_to(x.reshape(x.shape + (1,) * len(at)), extra + self.batch_shape + own)
-        points = x.reshape(math.prod(extra), math.prod(self.batch_shape), *own).swapaxes(0, 1)
-        below, above = (
-            side.swapaxes(0, 1).reshape(x.shape)[(..., *at)][()]
-            for side in self._solution.tails(parameter, points)
-        )
-        return below, above
 
     def _batched(self, flat: np.ndarray) -> np.ndarray:
         return flat.reshape(self.batch_shape + flat.shape[1:])[()]

@@ -10,8 +10,8 @@ from jaxpost.core.status import Cause, has_numbers
 from jaxpost.engines.derived import DerivedSolution
 from jaxpost.engines.solution import Solution
 from jaxpost.engines.subset import subset
-from jaxpost.results.problem import Problem
-from jaxpost.results.solving import source_of
+from jaxpost.results.numerical import source_of, untruncated_datasets
+from jaxpost.results.problem import Problem, flattened
 from jaxpost.targets.target import Target
 
 _POINTS = 160
@@ -51,7 +51,8 @@ def curves(
             for element, marginal in enumerate(tables)
         ]
     )
-    source = source_of(problem, shape)
+    untruncated = flattened(untruncated_datasets(problem), problem.data_shape, shape, flat=True)
+    source = source_of(problem, shape, untruncated[position])
     piece = source.piece(np.array([position]), next(source.plan.attempts(bool)))
     for title, logs in zip(
         ("prior", "likelihood"),

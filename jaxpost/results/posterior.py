@@ -156,6 +156,11 @@ class Posterior(Answers):
         """
         return self._selected(*self.axes.select(key))
 
+    @on_own_devices
+    def take(self, positions: np.ndarray) -> "Posterior":
+        """The posteriors at distinct positions of the flattened batch, without their labels."""
+        return self._selected(positions, Axes((len(positions),)))
+
     __iter__ = None  # Python would otherwise try the labels 0, 1, 2 and so on
 
     def __reduce__(self) -> tuple[Any, ...]:

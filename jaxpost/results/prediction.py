@@ -9,6 +9,7 @@ from jaxpost.batch.draws import Samplers
 from jaxpost.core.messages import unknown
 from jaxpost.core.model import Values
 from jaxpost.core.trees import take
+from jaxpost.data.indexes import on_one_index
 from jaxpost.data.reading import aligned, value_ndim
 from jaxpost.data.tables import numbers
 from jaxpost.engines.predictive import Predictive
@@ -28,7 +29,7 @@ def predictive(
             raise unknown("input or fixed parameter", name, needed)
     arrays = {
         name: numbers(problem.in_first_order(name, value), name).astype(np.float64)
-        for name, value in given.items()
+        for name, value in on_one_index(given).items()
     }
     leading = [a.shape[: a.ndim - (value_ndim(model, name) or 0)] for name, a in arrays.items()]
     rows = max((shape[-1] for shape in leading if shape), default=1)

@@ -19,6 +19,7 @@ from jaxpost.core.trees import Tree, take
 from jaxpost.data import streaming, streams
 from jaxpost.data.datasets import Datasets, Part, Reduced, Rows, Statistics
 from jaxpost.data.formulas import Formula
+from jaxpost.data.indexes import on_one_index
 from jaxpost.data.named_axes import without_names
 from jaxpost.data.reading import read, shape_of
 from jaxpost.data.statistics import Totals
@@ -92,7 +93,8 @@ class Problem:
             shape = () if by is None else reduced.causes.shape
             part = StreamedPart(call, stamp, slice(None))
         axes = Axes(shape, indexes if labels is None else (labels,))
-        each = _per_dataset(model, datasets, known, shape)
+        lined_up = on_one_index({OUTCOME: y, **known})
+        each = _per_dataset(model, datasets, {name: lined_up[name] for name in known}, shape)
         return Problem(model, prior, arguments, (part,), reduced, axes, each, files=files_of(data))
 
     @property

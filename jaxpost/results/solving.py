@@ -1,6 +1,5 @@
 """Pairing a problem's datasets with its prior, and handing them to an engine."""
 
-import dataclasses
 import functools
 import itertools
 import math
@@ -14,27 +13,19 @@ import pandas as pd
 from jaxpost.batch.memory import check_room
 from jaxpost.core.messages import unknown
 from jaxpost.core.model import Model, Values
-from jaxpost.core.space import Space
 from jaxpost.core.trees import take
-from jaxpost.data.datasets import CHANGED_IN_PLACE, Part
+from jaxpost.data.datasets import CHANGED_IN_PLACE
+from jaxpost.data.indexes import is_default
 from jaxpost.data.streaming import StreamedPart
-from jaxpost.engines import mixtures
 from jaxpost.engines.blended import BlendedSolution
-from jaxpost.engines.derived import JointSolution
 from jaxpost.engines.exact import ExactSolution, restricted
-from jaxpost.engines.integrals import Integrals
-from jaxpost.engines.numerical import NumericalSolution
 from jaxpost.engines.solution import ByName, Solution
 from jaxpost.engines.stacked import StackedSolution
 from jaxpost.families.base import Conjugate
 from jaxpost.priors import named
-from jaxpost.priors.bound import Prior
 from jaxpost.priors.mixture import Mixture
-from jaxpost.priors.splitting import component_count, components
+from jaxpost.results.numerical import solve_numerically
 from jaxpost.results.problem import Problem, flattened, statistics_of
-from jaxpost.targets.planning import plan
-from jaxpost.targets.source import Source
-from jaxpost.targets.store import Store
 
 METHODS = ("auto", "exact", "quadrature", "importance", "mcmc", "laplace")
 LEAST_TOLERANCE = 1e-6
@@ -59,7 +50,9 @@ def solve(problem: Problem) -> tuple[Solution, tuple[int, ...]]:
             f"{', '.join(problem.free)} in {model.name}, so there is no exact posterior. {advice}."
         )
     shape = _batch_shape(problem)
-    return _numerical(problem, shape) if laws is None else _exact(problem, laws, shape), shape
+    return solve_numerically(problem, shape) if laws is None else _exact(
+        problem, laws, shape
+    ), shape
 
 
 def is_exact(problem: Problem) -> bool:
@@ -131,70 +124,16 @@ def _blend_of_exact(problem: Problem, parts: list[Solution], shape: tuple[int, .
         log_weights = np.log(weights)
 
     def mode() -> ByName:
-        return _numerical(problem, shape).mode()
+        return solve_numerically(problem, shape).mode()
 
     return BlendedSolution(parts, log_weights, evidences, tolerance=0.0, mode=mode)
-
-
-def _numerical(problem: Problem, shape: tuple[int, ...]) -> Solution:
-    source = source_of(problem, shape)
-    causes = problem.reduced.causes[source.owners]
-    method = "auto" if problem.method == "exact" else problem.method
-    is_bound = isinstance(problem.prior, Prior)
-    densities = problem.prior.density if is_bound else source.plan.laws
-
-    def under(part: Any) -> Source:
-        if is_bound:
-            return source_of(dataclasses.replace(problem, prior=problem.prior.like(part)), shape)
-        return dataclasses.replace(source, plan=dataclasses.replace(source.plan, laws=part))
-
-    solution: Solution
-    if (count := component_count(densities)) > mixtures.MOST_COMPONENTS:
-        solution = mixtures.unsplit(source, causes, method)
-    elif count > 1:
-        parts = [(under(part), w) for part, w in components(densities, problem.powers[1])]
-        solution = mixtures.blended(source, parts, causes, method)
-    else:
-        # Theorems know nothing of powers.
-        prior = problem.prior if problem.powers == (1, 1) else None
-        solution = NumericalSolution(Integrals(source, causes, prior, method))
-    return solution if source.space.elementwise else JointSolution(solution, problem.tolerance)
-
-
-def source_of(problem: Problem, shape: tuple[int, ...]) -> Source:
-    """The problem as the numerical engines take it."""
-    model, reduced = problem.model, problem.reduced
-    parts: Any = problem.parts
-    if isinstance(model, Conjugate):
-        parts = tuple(Part(part.datasets, part.positions).secured(model) for part in parts)
-    rows = Store(model, parts, reduced.observations)
-    how = plan(
-        model, problem.prior, problem.free, lambda: rows.sample(problem.known), problem.tolerance
-    )
-    for name in how.inputs:
-        if (
-            name in model.inputs
-            and model.inputs[name].may_be_missing
-            and np.all(np.isnan(problem.per_dataset.get(name, 0)))
-        ):
-            raise ValueError(
-                f"The prior {named.describe(problem.prior)!r} depends on every unit's cut-off, "
-                f"also where it failed first. Give `{name}`, or use the default prior."
-            )
-    pairs = zip(how.laws, problem.prior_objects, strict=True)
-    laws = tuple(flattened(law, part.batch_shape, shape, flat=False) for law, part in pairs)
-    owners = flattened(np.arange(len(reduced.causes)), problem.data_shape, shape, flat=True)
-    space = Space.of(model, problem.free)
-    return Source(
-        rows, space, dataclasses.replace(how, laws=laws), owners, problem.tolerance, problem.powers
-    )
 
 
 def _check_against_labels(problem: Problem, labels: pd.Index, shape: tuple[int, ...]) -> None:
     if shape[-1] != len(labels):
         raise ValueError("With `by`, a hyperparameter's last axis is the labels: write it (P, 1).")
     for index in (index for part in problem.prior_objects for index in part.indexes):
-        if list(index) != list(labels):
+        if not is_default(index) and list(index) != list(labels):
             raise ValueError(
                 "A hyperparameter is a Series whose index is not the datasets' sorted labels. "
                 "Reindex it, or pass its values."

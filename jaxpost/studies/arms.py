@@ -1,20 +1,18 @@
-"""Two arms of each experiment, compared by quadrature over their independent posteriors."""
+"""The two arms of each experiment: where they lie, and how they compare."""
 
-import warnings
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy
 
-from jaxpost.core.status import JaxpostWarning
+from jaxpost.core.status import Cause, has_numbers, warn_of
 from jaxpost.results import tables
 from jaxpost.results.axes import Axes
 from jaxpost.results.posterior import Posterior
+from jaxpost.studies.differences import Comparison, Pair, compare
 
-_SCORES = np.linspace(-7, 7, 71)
-_WEIGHTS = np.exp(-(_SCORES**2) / 2) / np.exp(-(_SCORES**2) / 2).sum()
-_GAUSS = np.polynomial.legendre.leggauss(3)
+_BLOCK_EXPERIMENTS = 2**13
 
 
 class Arms(NamedTuple):
@@ -22,6 +20,8 @@ class Arms(NamedTuple):
 
     first: Any
     second: Any
+    lacking: Any
+    """Whether the experiment lacks an arm. Another of its datasets then stands in for that."""
     axes: Axes
     """Of the experiments."""
 
@@ -34,51 +34,73 @@ class Arms(NamedTuple):
             if labels is None
             else labels.get_level_values(-1)
         )
-        first, second = (np.flatnonzero(own == arm) for arm in arms)
+        first, second = (np.flatnonzero(pd.Series(own == arm).fillna(False)) for arm in arms)
         if not len(first) or not len(second) or arms[0] == arms[1]:
             raise ValueError(
                 f"arms={arms!r} must be two of {list(own.unique()[:10])}: the labels in the last "
                 "`by` column, or positions along the last batch axis."
             )
         if labels is None or labels.nlevels == 1:
-            return Arms(first[0], second[0], Axes(shape[:-1], axes.indexes[:-1], axes.priors))
-        experiments = labels.droplevel(-1)
-        if len(lone := experiments[first].symmetric_difference(experiments[second])):
-            raise ValueError(
-                f"{len(lone):,} experiments lack one of the arms, such as {lone[0]!r}."
-            )
-        return Arms(
-            first, second, Axes((*shape[:-1], len(first)), (experiments[first],), axes.priors)
-        )
+            experiments = Axes(shape[:-1], axes.indexes[:-1], axes.priors)
+            return Arms(first[0], second[0], np.False_, experiments)
+        keys = np.column_stack(labels.codes[:-1])
+        _, starts, owners = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        starts, owners = np.sort(starts), np.argsort(np.argsort(starts))[owners.ravel()]
+        places = np.full((2, len(starts)), -1)
+        places[0, owners[first]], places[1, owners[second]] = first, second
+        experiments = Axes((*shape[:-1], len(starts)), (labels.droplevel(-1)[starts],), axes.priors)
+        first, second = np.where(places < 0, starts, places)
+        return Arms(first, second, (places < 0).any(axis=0), experiments)
 
-    def worst(self, causes: np.ndarray) -> np.ndarray:
-        """For each experiment, the cause of an arm that has one."""
-        first, second = causes[..., self.first], causes[..., self.second]
-        return np.where(first > 0, first, second)
+    def of_posterior(self, posterior: Posterior) -> "Experiments":
+        """The experiments within a posterior that has these arms."""
+        positions = np.arange(posterior.axes.count).reshape(posterior.batch_shape)
+        first, second = (np.ravel(positions[..., arm]) for arm in (self.first, self.second))
+        lacking = np.broadcast_to(self.lacking, self.axes.shape).ravel()
+        return Experiments(posterior, posterior, first, second, lacking)
 
 
-def exceeds(
-    posterior: Posterior,
-    name: str,
-    arms: Arms,
-    bound: float,
-    *,
-    relative: bool,
-    quantiles: Any = None,
-) -> np.ndarray:
-    """P(B - A > bound), or P(B / A - 1 > bound) for positive values."""
-    a, b = quantiles or _quantiles(posterior, name, arms)
-    if relative and ((a < 0).any() or (b < 0).any() or bound <= -1):
-        raise ValueError("A lift needs a positive quantity, and a bound above -1.")
-    scale, shift = (1 + bound, 0.0) if relative else (1.0, bound)
-    b_over, a_over = _areas_above(posterior, name, arms, (b - shift) / scale, a * scale + shift)[
-        ::-1
-    ]
-    # The wider arm's tail area is smooth across the narrower one.
-    a_is_narrower = scale * (a[40] - a[30]) < b[40] - b[30]
-    return np.where(
-        a_is_narrower, np.tensordot(_WEIGHTS, b_over, 1), np.tensordot(_WEIGHTS, 1 - a_over, 1)
-    )
+class Experiments(NamedTuple):
+    """Pairs of posteriors: for each arm a batch, and the flat position of each experiment in it."""
+
+    a: Posterior
+    b: Posterior
+    first: np.ndarray
+    second: np.ndarray
+    lacking: np.ndarray
+
+    @staticmethod
+    def of(a: Posterior, b: Posterior) -> "Experiments":
+        """From a batch of the same shape for each arm."""
+        positions = np.arange(a.axes.count)
+        return Experiments(a, b, positions, positions, np.zeros(len(positions), bool))
+
+    def exceeds(self, name: str, bound: float, *, relative: bool) -> tuple[np.ndarray, np.ndarray]:
+        """P(B - A > bound), or P(B / A - 1 > bound) for positive values; and the causes."""
+        scale, shift = (1 + bound, 0.0) if relative else (1.0, bound)
+
+        def of_pair(pair: Pair) -> Comparison:
+            pair = pair._replace(scale=scale, shift=shift)
+            if scale <= 0 or ((quantiles := pair.quantiles()).min() < 0 and relative):
+                raise ValueError("A lift needs a positive quantity, and a bound above -1.")
+            return compare(pair, quantiles, None)
+
+        values, causes = self.compared(name, of_pair, 1)
+        return values[0], causes
+
+    def compared(
+        self, name: str, of_pair: Callable[[Pair], Comparison], outputs: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(outputs, experiments), with NaN where an arm has no posterior; and the causes."""
+        of_a, of_b = np.ravel(self.a.causes)[self.first], np.ravel(self.b.causes)[self.second]
+        causes = np.where((of_a > 0) & (~has_numbers(of_a) | has_numbers(of_b)), of_a, of_b)
+        causes = np.where(self.lacking, Cause.MISSING_ARM, causes).astype(np.int8)
+        values = np.full((outputs, len(causes)), np.nan)
+        for block in _blocks(np.flatnonzero(has_numbers(causes))):
+            pair = Pair(self.a.take(self.first[block]), self.b.take(self.second[block]), name)
+            values[:, block], accurate = of_pair(pair)
+            causes[block[~accurate & (causes[block] == Cause.NONE)]] = Cause.UNRESOLVED_CONTRAST
+        return values, causes
 
 
 def contrast(posterior: Posterior, name: str, arms: tuple[Any, Any] = (0, 1)) -> pd.DataFrame:
@@ -94,46 +116,27 @@ def contrast(posterior: Posterior, name: str, arms: tuple[Any, Any] = (0, 1)) ->
     0.833333
     """
     pairs = Arms.of(posterior.axes, arms)
-    edges = np.sort(np.concatenate(quantiles := _quantiles(posterior, name, pairs)), axis=0)
-    halves = np.diff(edges, axis=0) / 2
-    losses = np.zeros((2, *edges.shape[1:]))
-    for node, weight in zip(*_GAUSS, strict=True):  # E max(B - A, 0) = ∫ P(A <= x) P(B > x) dx
-        x = edges[:-1] + halves * (1 + node)
-        a_over, b_over = _areas_above(posterior, name, pairs, x, x)
-        losses += weight * (halves * np.stack([(1 - a_over) * b_over, (1 - b_over) * a_over])).sum(
-            axis=1
-        )
-    means = posterior.element(posterior.mean(), name)
-    a, b = means[..., pairs.first], means[..., pairs.second]
-    with np.errstate(all="ignore"):
-        losses = np.where(
-            [np.isfinite(b), np.isfinite(a)], losses, np.where(np.isnan(losses), np.nan, np.inf)
-        )
-        found = {
-            "probability": exceeds(posterior, name, pairs, 0, relative=False, quantiles=quantiles),
-            "difference": b - a,
-            "lift": b / a - 1,
-            "loss_a": losses[0],
-            "loss_b": losses[1],
-        }
-    columns: dict[str, object] = {title: np.ravel(values) for title, values in found.items()}
-    columns["status"] = tables.status_column(pairs.worst(posterior.causes).ravel())
-    return pairs.axes.table(columns, np.arange(np.size(a)))
+    titles = ("probability", "difference", "lift", "loss_a", "loss_b")
+    values, causes = pairs.of_posterior(posterior).compared(name, _row_of_contrast, len(titles))
+    warn_of_experiments(causes)
+    columns = {**dict(zip(titles, values, strict=True)), "status": tables.status_column(causes)}
+    return pairs.axes.table(columns, np.arange(len(causes)))
 
 
-def _quantiles(posterior: Posterior, name: str, arms: Arms) -> tuple[np.ndarray, np.ndarray]:
-    """Of each arm, at `_SCORES` along a first axis."""
-    with warnings.catch_warnings():  # the far quantiles have no weight
-        warnings.filterwarnings("ignore", "A tail area|For .* datasets this", JaxpostWarning)
-        found = posterior.element(posterior.quantile(scipy.special.ndtr(_SCORES)), name)
-    found = np.moveaxis(found, -1, 0)
-    return found[..., arms.first], found[..., arms.second]
+def warn_of_experiments(causes: np.ndarray) -> None:
+    """Warn of what the fit could not: a missing arm, or a comparison that did not settle."""
+    if np.isin(causes, (Cause.MISSING_ARM, Cause.UNRESOLVED_CONTRAST)).any():
+        warn_of(np.ravel(causes), "experiments", "See the status in jp.contrast.")
 
 
-def _areas_above(
-    posterior: Posterior, name: str, arms: Arms, for_a: np.ndarray, for_b: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    bounds = np.zeros((len(for_a), *posterior.batch_shape))
-    bounds[..., arms.first], bounds[..., arms.second] = for_a, for_b
-    found = np.where(np.isnan(bounds), np.nan, posterior.prob(name, above=np.nan_to_num(bounds)))
-    return found[..., arms.first], found[..., arms.second]
+@np.errstate(all="ignore")
+def _row_of_contrast(pair: Pair) -> Comparison:
+    a, b = (arm.element(arm.mean(), pair.name) for arm in (pair.a, pair.b))
+    finite_losses = np.array([(a > -np.inf) & (b < np.inf), (b > -np.inf) & (a < np.inf)])
+    (probability, *losses), accurate = compare(pair, pair.quantiles(), finite_losses)
+    return Comparison(np.array([probability, b - a, b / a - 1, *losses]), accurate)
+
+
+def _blocks(positions: np.ndarray) -> Iterator[np.ndarray]:
+    for start in range(0, len(positions), _BLOCK_EXPERIMENTS):
+        yield positions[start : start + _BLOCK_EXPERIMENTS]

@@ -67,7 +67,7 @@ def _replicates(
     # The posterior of no data is the prior.
     nothing = np.zeros((1, 0, *(size,) * model.outcome_ndim))
     empty = problem_for(
-        nothing, {name: c[:, :1] for name, c in experiment.for_fit(1).items()}, "auto"
+        nothing, {name: c[:, :1] for name, c in experiment.for_fit().items()}, "auto"
     )
     source, shape = solve(empty)
     if shape != (1,) or not has_numbers(source.causes).all():
@@ -89,7 +89,7 @@ def _replicates(
         "float64",
     )
 
-    return truth, Posterior.of(problem_for(y[OUTCOME][0], experiment.for_fit(1), method))
+    return truth, Posterior.of(problem_for(y[OUTCOME][0], experiment.for_fit(), method))
 
 
 def _ranks(

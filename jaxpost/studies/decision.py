@@ -12,7 +12,7 @@ from jaxpost.core.model import Shapes
 from jaxpost.core.program import Frozen
 from jaxpost.results.axes import Axes
 from jaxpost.results.posterior import Posterior
-from jaxpost.studies.arms import Arms, exceeds
+from jaxpost.studies.arms import Arms, Experiments, warn_of_experiments
 
 
 class Verdicts(NamedTuple):
@@ -85,7 +85,9 @@ class Decision:
 
     def probability(self, posterior: Posterior) -> np.ndarray:
         """Of the event, for each dataset or experiment; NaN where there is no posterior."""
-        return self.verdicts(posterior).probability
+        probability, causes, _ = self.verdicts(posterior)
+        warn_of_experiments(causes)
+        return probability
 
     def go(self, posterior: Posterior) -> np.ndarray:
         """Where the rule says go. It does not where there is no posterior."""
@@ -93,9 +95,7 @@ class Decision:
 
     def verdicts(self, posterior: Posterior) -> Verdicts:
         """The probabilities, with their statuses and labels."""
-        name: Any = self.quantity
-        if not isinstance(name, str):
-            posterior, name = posterior.derive(quantity=name), "quantity"
+        posterior, name = self._of_quantity(posterior)
         if self.arms is None:
             found = posterior.prob(name, self.above, self.below)
             if np.shape(found) != posterior.batch_shape:
@@ -104,8 +104,22 @@ class Decision:
                 )
             return Verdicts(found, posterior.causes, posterior.axes)
         arms = Arms.of(posterior.axes, self.arms)
-        low, high = (
-            default if bound is None else exceeds(posterior, name, arms, bound, relative=self.lift)
+        return self._compared(arms.of_posterior(posterior), name, arms.axes)
+
+    def between(self, a: Posterior, b: Posterior) -> Verdicts:
+        """The same for arms that were fitted apart, in batches of one shape."""
+        (a, name), (b, _) = self._of_quantity(a), self._of_quantity(b)
+        return self._compared(Experiments.of(a, b), name, a.axes)
+
+    def _of_quantity(self, posterior: Posterior) -> tuple[Posterior, str]:
+        if isinstance(self.quantity, str):
+            return posterior, self.quantity
+        return posterior.derive(quantity=self.quantity), "quantity"
+
+    def _compared(self, experiments: Experiments, name: str, axes: Axes) -> Verdicts:
+        (low, of_low), (high, of_high) = (
+            (default, 0) if bound is None else experiments.exceeds(name, bound, relative=self.lift)
             for bound, default in ((self.above, 1.0), (self.below, 0.0))
         )
-        return Verdicts(np.clip(low - high, 0, 1), arms.worst(posterior.causes), arms.axes)
+        probability, causes = np.clip(low - high, 0, 1), np.maximum(of_low, of_high)
+        return Verdicts(probability.reshape(axes.shape)[()], causes.reshape(axes.shape), axes)

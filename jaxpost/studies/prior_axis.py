@@ -10,6 +10,7 @@ import numpy as np
 from jaxpost.core.model import Model
 from jaxpost.priors import grids, named
 from jaxpost.results.problem import checked_prior
+from jaxpost.studies.by_arm import ByArm, for_each_arm
 
 
 class Run(NamedTuple):
@@ -19,6 +20,11 @@ class Run(NamedTuple):
     values: list[np.ndarray]
     """The hyperparameters, each with a leading axis of priors."""
     length: int
+
+    def repeated(self, length: int) -> "Run":
+        """The run itself, or its one prior so many times."""
+        values = [np.broadcast_to(each, (length, *each.shape[1:])) for each in self.values]
+        return Run(self.form, values, length)
 
     def prior(self, span: slice, batch_axes: int) -> Any:
         """Some of them as one prior, whose hyperparameters lead the datasets' batch axes."""
@@ -37,21 +43,9 @@ class PriorAxis(NamedTuple):
     @staticmethod
     def of(priors: Any, model: Model, free: tuple[str, ...]) -> "PriorAxis":
         """From a dict by label, a list, or one prior. Array hyperparameters give a prior each."""
-        if isinstance(priors, Mapping):
-            if priors and set(priors) == set(free) and len(free) > 1:
-                raise ValueError(
-                    "`priors` is a dict by label. Put a dict by parameter in a list: [{...}]."
-                )
-            entries = [(str(label), prior) for label, prior in priors.items()]
-        else:
-            entries = [
-                ("", prior) for prior in (priors if isinstance(priors, list | tuple) else [priors])
-            ]
-        if not entries:
-            raise ValueError("Give at least one prior in `priors`.")
         labels: list[str] = []
         each: list[Run] = []
-        for label, given in entries:
+        for label, given in _entries(priors, free):
             prior = checked_prior(given, model, free)
             shape, values = grids.batch_shape(prior), grids.hyperparameters(prior)
             flat = {
@@ -68,6 +62,44 @@ class PriorAxis(NamedTuple):
         for run in self.runs:
             for start in range(0, run.length, most):
                 yield run.prior(slice(start, start + most), batch_axes)
+
+
+def axes_of_arms(
+    priors: Any, arms: Sequence[Any] | None, model: Model, free: tuple[str, ...]
+) -> list[PriorAxis]:
+    """An axis for each arm, with the same labels. They are one object unless a prior is by arm."""
+    entries = _entries(priors, free)
+    if not any(isinstance(prior, ByArm) for _, prior in entries):
+        return for_each_arm(PriorAxis.of(priors, model, free), arms)
+    labels, runs = list[str](), list[list[Run]]()
+    for label, prior in entries:
+        own = [PriorAxis.of([each], model, free) for each in for_each_arm(prior, arms)]
+        count = max(len(each.labels) for each in own)
+        if any(len(each.labels) not in (1, count) for each in own):
+            raise ValueError(f"Each arm needs one prior, or equally many, not {prior}.")
+        runs.append([each.runs[0].repeated(count) for each in own])
+        for names in zip(*(np.broadcast_to(each.labels, count) for each in own), strict=True):
+            pairs = "; ".join(map("{}: {}".format, arms or (), names))
+            detail = pairs if isinstance(prior, ByArm) else names[0]
+            labels.append(label if label and count == 1 else f"{label}: {detail}".lstrip(": "))
+    return [PriorAxis(_made_distinct(labels), list(own)) for own in zip(*runs, strict=True)]
+
+
+def _entries(priors: Any, free: tuple[str, ...]) -> list[tuple[str, Any]]:
+    """Each prior of a study's `priors=`, with its label or an empty one."""
+    if isinstance(priors, Mapping):
+        if priors and set(priors) == set(free) and len(free) > 1:
+            raise ValueError(
+                "`priors` is a dict by label. Put a dict by parameter in a list: [{...}]."
+            )
+        entries = [(str(label), prior) for label, prior in priors.items()]
+    else:
+        entries = [
+            ("", each) for each in (priors if isinstance(priors, list | tuple) else [priors])
+        ]
+    if not entries:
+        raise ValueError("Give at least one prior in `priors`.")
+    return entries
 
 
 def _form(run: Run) -> Any:

@@ -19,10 +19,11 @@ from jaxpost.priors.named import DEFAULT
 from jaxpost.results.answers import equal_tails
 from jaxpost.results.calls import problem_of
 from jaxpost.results.posterior import Posterior
-from jaxpost.results.problem import DEFAULT_TOLERANCE
+from jaxpost.results.problem import DEFAULT_TOLERANCE, Problem
 from jaxpost.results.solving import solve
+from jaxpost.studies.by_arm import check_not_by_arm
 from jaxpost.studies.decision import Decision
-from jaxpost.studies.prior_axis import PriorAxis
+from jaxpost.studies.prior_axis import axes_of_arms
 from jaxpost.studies.replicates import Batch, Study
 
 DEFAULT_REPS = 10_000
@@ -75,8 +76,8 @@ def coverage(
     0.983141
     """
     equal_tails(level)
-    study = Study.of(model, truth, n, known, inputs, arms=1)
-    names = [e for name, d in study.experiment.space.items for e in element_names(name, d.shape)]
+    study = Study.of(model, truth, n, known, inputs)
+    names = [e for name, d in study.space.items for e in element_names(name, d.shape)]
 
     def measure(posterior: Posterior) -> tuple[Measure, np.ndarray]:
         mean = _by_element(posterior.mean())
@@ -126,17 +127,19 @@ def operating_characteristics(
     """The `probability` that a decision is go: a row per true value, n and prior.
 
     The arguments are those of `coverage`. A dataset without a posterior is no go, and counts in
-    `failed`. For a decision between two arms, each true value is a pair (A, B).
+    `failed`. For a decision between two arms, each true value is a pair (A, B), and `n`, an
+    input or a prior may be `jp.by_arm(A=..., B=...)`.
     """
-    study = Study.of(model, truth, n, known, inputs, arms=1 if decision.arms is None else 2)
-    decision = decision.traced(study.experiment.space.shapes)
-    rule = decision if decision.arms is None else dataclasses.replace(decision, arms=(0, 1))
+    if decision.arms is not None:
+        check_not_by_arm(decision.arms, n, {**known, **(inputs or {})}, priors)
+    study = Study.of(model, truth, n, known, inputs, decision.arms)
+    rule = decision.traced(study.space.shapes)
 
-    def measure(posterior: Posterior) -> tuple[Measure, np.ndarray]:
-        probability, causes, _ = rule.verdicts(posterior)
+    def measure(*arms: Posterior) -> tuple[Measure, np.ndarray]:
+        probability, causes, _ = rule.verdicts(*arms) if rule.arms is None else rule.between(*arms)
         return lambda _: {"probability": probability[None] > rule.level}, causes
 
-    settings = _Settings(decision, priors, reps, seed, method, tol)
+    settings = _Settings(rule, priors, reps, seed, method, tol)
     with using(device):
         return _run(study, settings, measure, [""], checkpoint).drop(
             columns=["parameter", "solved"]
@@ -151,35 +154,28 @@ def _by_element(values: Mapping[str, np.ndarray]) -> np.ndarray:
 def _run(
     study: Study,
     settings: _Settings,
-    measure: Callable[[Posterior], tuple[Measure, np.ndarray]],
+    measure: Callable[..., tuple[Measure, np.ndarray]],
     names: Sequence[str],
     checkpoint: Folder,
 ) -> pd.DataFrame:
     """The weighted means of a measure. Its first entry is the share with a Monte Carlo error."""
-    experiment, cells, reps = study.experiment, study.cells, settings.reps
-    axis = PriorAxis.of(settings.priors, experiment.model, experiment.space.names)
-    design = {"model": experiment, "truth": study.truths, "n": study.sizes}
-    kept = Checkpoint(checkpoint, design | settings._replace(priors=axis)._asdict())
+    cells, reps, arms = study.cells, settings.reps, getattr(settings.question, "arms", None)
+    axes = axes_of_arms(settings.priors, arms, study.experiments[0].model, study.space.names)
+    axis = axes[0]
+    priors = axis if all(each is axis for each in axes) else axes
+    kept = Checkpoint(checkpoint, study.settings | settings._replace(priors=priors)._asdict())
     seed = int(kept.piece("seed", lambda: np.uint64(checked_seed(settings.seed))))
 
     def piece(make: Callable[[], Batch]) -> tuple[Any, Any, dict[str, np.ndarray]]:
         batch = make()
-        problem = problem_of(
-            batch.model,
-            None,
-            batch.y,
-            None,
-            {},
-            batch.known,
-            DEFAULT,
-            settings.method,
-            settings.tol,
-        )
+        problems = [
+            problem_of(model, None, y, None, {}, known, DEFAULT, settings.method, settings.tol)
+            for model, y, known in batch.arms
+        ]
         totals: dict[str, np.ndarray] = {}
         truths = study.truths[np.array(batch.cells) // len(study.sizes)]
-        for k, prior in enumerate(axis.blocks(1, len(problem.data_shape) - 1)):
-            own = dataclasses.replace(problem, prior=prior)
-            at, causes = measure(Posterior(own, *solve(own)))
+        for k, of_arms in enumerate(zip(*(each.blocks(1, 0) for each in axes), strict=True)):
+            at, causes = measure(*map(_posterior, problems, of_arms))
             length = max(1, _CELL_VALUES // (len(causes) * len(names)))
             for start in range(0, len(truths), length):
                 some = truths[start : start + length]
@@ -221,6 +217,12 @@ def _run(
         )
     cells = cells.rename(columns={title: f"true_{title}" for title in columns})
     return cells.iloc[cell_of].reset_index(drop=True).assign(**columns)
+
+
+def _posterior(problem: Problem, prior: Any) -> Posterior:
+    """Without the warning of `fit`, since the table counts the failures."""
+    problem = dataclasses.replace(problem, prior=prior)
+    return Posterior(problem, *solve(problem))
 
 
 @np.errstate(invalid="ignore")

@@ -26,6 +26,7 @@ from jaxpost.results.pickling import Recipe
 from jaxpost.results.posterior import Posterior
 from jaxpost.results.problem import DEFAULT_TOLERANCE, Problem
 from jaxpost.results.solving import solve
+from jaxpost.studies.by_arm import are_arms
 from jaxpost.studies.decision import Decision
 from jaxpost.studies.prior_axis import PriorAxis
 from jaxpost.studies.ranking import Moves, Votes
@@ -79,6 +80,12 @@ class Sweep(Posterior):
         With a decision, the rows are ranked by the `range` of its probability, from `lowest` to
         `highest`. `holds` is whether every prior gives the same answer, and `go` the share of go.
         """
+        if decision is not None and decision.arms and are_arms(self.priors, decision.arms):
+            raise ValueError(
+                "The priors are labelled as the arms, but a sweep puts each prior on both arms. "
+                "For a prior on each arm, give `fit` hyperparameters with a value for each "
+                "dataset; otherwise label the priors differently."
+            )
         datasets = self.axes.without_first()
         moves = Moves() if decision is None or not decision.arms else None
         votes = None if decision is None else Votes(decision)

@@ -134,6 +134,8 @@ class Source:
     tolerance: float
     powers: tuple[float, ...] = (1.0, 1.0)
     """Of the likelihood and of the prior."""
+    untruncated: bool = False
+    """Whether these datasets' truncation cuts nothing off."""
 
     @property
     def family(self) -> Model:
@@ -168,6 +170,7 @@ class Source:
         filler[OUTCOME] /= 1 if discrete else 2  # inside the usual supports
         seen = rows.only(n for n in rows.columns if n not in model.inputs or n in family.inputs)
         hidden = windows = design = None
+        model = model.untruncated() if self.untruncated else model
         if isinstance(model, Observed):
             found = _windows(model, rows)
             windows = _window_blocks(seen, found, filler)

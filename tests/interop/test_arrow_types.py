@@ -26,7 +26,7 @@ ROWS = pd.DataFrame(
         "dose": pd.Categorical(drawn([10, 2, 1]), [1, 2, 10]),
         "stage": pd.Categorical(drawn([3, 1, 2]), [1, 2, 3], ordered=True),
         "serial": pd.Categorical(drawn([BIG, BIG + 1]), [BIG, BIG + 1]),
-        "code": drawn(["10", "2", "02", " 2"]),
+        "code": drawn(["10", "01", "02", "03"]),
         "count": RANDOM.poisson(5, 120),
         "y": RANDOM.normal(size=120),
     }
@@ -90,7 +90,14 @@ def test_categories_give_the_same_coding(form, tmp_path):
     assert_coding(data, ROWS, "arm", ["control", "b", "a"])
     assert_coding(data, ROWS, "dose", [1, 2, 10])
     assert_coding(data, ROWS, "stage", [1, 2, 3])
-    assert_coding(data, ROWS, "code", [" 2", "02", "10", "2"])
+    assert_coding(data, ROWS, "code", ["01", "02", "03", "10"])
+
+
+def test_plain_text_in_parquet_is_read_as_in_any_file(tmp_path):
+    pd.DataFrame({"g": ["10", " 2", "2"], "k": [1, 2, 3]}).to_parquet(tmp_path / "t.parquet")
+    post = jp.fit(jp.Poisson(), tmp_path / "t.parquet", y="k", by="g")
+    assert list(post.labels) == ["2", "10"]
+    close(post.mean()["rate"], [5.5 / 2, 1.5])
 
 
 @pytest.mark.parametrize("form", ["frame", "lazy", "string_view", "parquet", "partitioned"])

@@ -99,3 +99,24 @@ def test_likelihood_that_levels_off_along_a_ridge():
     vague = dict.fromkeys("ab", jp.priors.Gamma([0.0, 0.0], [0.0, 0.01]))
     post = quietly(jp.fit, beta_binomial, table, y="tumours", rats="rats", prior=vague)
     assert list(post.status) == ["IMPROPER", "OK"]
+
+
+def test_the_return_level_of_port_pirie():
+    @jp.model(support=jp.real, mu=jp.real, sigma=jp.positive, xi=jp.real)
+    def gev(y, mu, sigma, xi):
+        z = 1 + xi * (y - mu) / sigma
+        log_z = jnp.log(jnp.where(z > 0, z, 1.0))
+        log_density = -jnp.log(sigma) - (1 + 1 / xi) * log_z - jnp.exp(-log_z / xi)
+        return jnp.where(z > 0, log_density, -jnp.inf)
+
+    prior = dict(mu="flat", sigma=jp.priors.Power(-1), xi=jp.priors.Normal(0, 0.25))
+    post = jp.fit(gev, y=shared.table("port_pirie").iloc[:, -1], prior=prior)
+    found = post.derive(
+        level=lambda mu, sigma, xi: mu + sigma / xi * ((-np.log(0.99)) ** -xi - 1), xi=lambda xi: xi
+    )
+    (case,) = (c for c in shared.reference("reported")["cases"] if c["id"] == "return-level")
+    table, titles = found.summary().set_index("parameter"), {"q2.5": "lower", "q50": "median"}
+    assert found.status == "OK"
+    for name, right in case["right"].items():
+        own = table.loc[name, [titles.get(title, title) for title in right]]
+        close(own.astype(float), list(right.values()), 0, 0.01 * table.sd[name])

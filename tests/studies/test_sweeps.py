@@ -189,8 +189,6 @@ def test_contrast_of_two_arms():
         close(
             [table.loss_b[k], table.loss_a[k] - table.loss_b[k]], [loss, b.mean() - a.mean()], 1e-6
         )
-    with pytest.raises(ValueError, match="lack one of the arms"):
-        jp.contrast(jp.fit(jp.Binomial(), ARMS[1:], **PAIRED), "p", arms=("A", "B"))
 
 
 def test_tipping_point_of_a_contrast():

@@ -119,11 +119,11 @@ class Grid(Rule):
         outer, inner, drop = max(self.outer, 65), max(self.inner, 25), max(self.drop, 22)
         return dataclasses.replace(self, outer=outer, inner=inner, drop=drop), 0
 
-    def finer(self, size: int) -> "Grid | None":
-        """The next grid for draws, unless that would be too large."""
+    def finer(self, size: int, copies: int) -> "Grid | None":
+        """The next grid for draws, unless so many copies of it would be too large."""
         outer, inner = 2 * self.outer - 1, 2 * self.inner - 1
         for each in (inner, self.inner):
-            if outer * each ** (size - 1) <= _MOST_DRAW_NODES:
+            if copies * outer * each ** (size - 1) <= _MOST_DRAW_NODES:
                 return dataclasses.replace(self, outer=outer, inner=each)
         return None
 
