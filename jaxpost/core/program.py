@@ -28,13 +28,16 @@ Caller = Callable[..., Tree]
 """`caller(function, values, *first)` runs a frozen function on values by name."""
 
 
+Blank = tuple[int, ...] | Callable[[], jax.Array]
+"""A positional argument: the shape of a float64 array, or a function that makes an example."""
+
+
 class Signature(NamedTuple):
     """How a frozen function is called, and with what shapes."""
 
     caller: Caller
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
-    first: tuple[tuple[int, ...] | None, ...]
-    """The shape of each positional argument, or None for a random key."""
+    first: tuple[Blank, ...]
 
 
 class Frozen(StandIn):
@@ -59,9 +62,7 @@ class Frozen(StandIn):
         """The digests of its programs, which a checkpoint's pieces must have been made with."""
         return ["traced", *sorted(program.digest for program in self._programs.values())]
 
-    def program(
-        self, shapes: Shapes, *first: tuple[int, ...] | None, caller: Caller = call_by_name
-    ) -> "Program":
+    def program(self, shapes: Shapes, *first: Blank, caller: Caller = call_by_name) -> "Program":
         """The program for float64 values of these shapes. It is traced only once."""
         signature = Signature(caller, tuple(sorted(shapes.items())), first)
         if signature not in self._programs:
@@ -116,6 +117,11 @@ class Program(Shared, StandIn):
         return fingerprint(self._structure.digest, self._scalars, list(map(_plain, self._arrays)))
 
     @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each value that it takes by name."""
+        return dict(self._structure.signature.shapes)
+
+    @property
     def outline(self) -> Tree:
         """The result, with the shape and type of each array in its place."""
         return self._structure.assemble([each.aval for each in self._structure.jaxpr.outvars])
@@ -141,8 +147,8 @@ class Program(Shared, StandIn):
         return hash(self.digest)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        caller, shapes, first = self._structure.signature
-        return functools.partial(self.origin.program, caller=caller), (dict(shapes), *first)
+        caller, _, first = self._structure.signature
+        return functools.partial(self.origin.program, caller=caller), (self.shapes, *first)
 
     def tree_flatten(self) -> tuple[Tree, _Structure]:
         """The numbers, and the structure."""
@@ -181,10 +187,8 @@ def _traced(origin: Frozen, signature: Signature) -> Program:
     return Program(structure, scalars, tuple(a if _is_key(a) else np.array(a) for a in arrays))
 
 
-def _blank(shape: tuple[int, ...] | None) -> jax.ShapeDtypeStruct:
-    if shape is None:
-        return jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
-    return jax.ShapeDtypeStruct(shape, np.float64)
+def _blank(blank: Blank) -> jax.ShapeDtypeStruct:
+    return jax.eval_shape(blank) if callable(blank) else jax.ShapeDtypeStruct(blank, np.float64)
 
 
 def _varies(leaf: Any) -> bool:

@@ -1,9 +1,11 @@
 """A user's model as it was at a call, in the form that compiled code takes."""
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -14,6 +16,7 @@ from jaxpost.core.model import OUTCOME, Input, Model, Shapes, Values
 from jaxpost.core.program import Frozen, Program
 from jaxpost.core.status import Cause
 from jaxpost.core.trees import Tree
+from jaxpost_kernels.sobol_keys import sobol_keys
 
 
 class _Programs(NamedTuple):
@@ -21,6 +24,8 @@ class _Programs(NamedTuple):
     log_density: Program
     log_tails: Program
     sample: Program | None
+    quasi_sample: Program | None
+    """The sampler for keys whose bits are Sobol points, if it can take those."""
 
 
 @dataclass(frozen=True)
@@ -60,17 +65,25 @@ class TracedModel(Model, StandIn):
                 f"{shapes[OUTCOME]}."
             )
         samples = model.sampler is not None and (draws or bool(outcome))
+        quasi_sample = None
+        if samples and outcome:
+            with contextlib.suppress(NotImplementedError):  # as from jax.random.poisson
+                quasi_sample = origin.program(own, _sobol_key, caller=_sample)
         programs = _Programs(
             support,
             origin.program(own, outcome, caller=_log_density),
             origin.program(own, outcome, caller=_log_tails),
-            origin.program(own, None, caller=_sample) if samples else None,
+            origin.program(own, _plain_key, caller=_sample) if samples else None,
+            quasi_sample,
         )
         declared = tuple(model.parameters.items()), tuple(model.inputs.items())
         return TracedModel(_Declaration(*declared, model.outcome_ndim, origin), programs)
 
     def __repr__(self) -> str:
         return repr(self._source)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TracedModel.of, (self.declaration.origin, self.programs.support.shapes)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """The function that was decorated, as it was at the call."""
@@ -103,8 +116,14 @@ class TracedModel(Model, StandIn):
 
     @property
     def sampler(self) -> Callable[[Array, Values], Array] | None:
-        sample = self.programs.sample
-        return None if sample is None else lambda key, values: sample(key, **values)
+        def sample(key: Array, values: Values) -> Array:
+            is_plain = key.dtype == jax.eval_shape(_plain_key).dtype
+            program = self.programs.sample if is_plain else self.programs.quasi_sample
+            if program is None:
+                raise NotImplementedError(f"The sampler of {self.name} takes no such key.")
+            return program(key, **values)
+
+        return None if self.programs.sample is None else sample
 
     def support(self, values: Values) -> Domain:
         return self.programs.support(**values)
@@ -155,3 +174,11 @@ def _log_tails(model: Model, values: Values, y: Array) -> tuple[Array, Array] | 
 def _sample(model: Model, values: Values, key: Array) -> Array:
     assert model.sampler is not None
     return jnp.asarray(model.sampler(key, values), float)
+
+
+def _plain_key() -> Array:
+    return jax.random.key(0, impl="threefry2x32")
+
+
+def _sobol_key() -> Array:
+    return sobol_keys(jnp.asarray(0))[0]
