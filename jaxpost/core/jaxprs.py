@@ -1,5 +1,7 @@
 """What jaxpost does to a jaxpr: taking its numbers out, and describing what is left."""
 
+import functools
+import hashlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +10,9 @@ import numpy as np
 from jax.extend import core
 
 from jaxpost.core.libraries import is_library_file
+
+UNTRACED = "untraced code"
+"""Stands in a description for a callback or a derivative rule, which JAX runs later."""
 
 _NO_NAMES = jax.make_jaxpr(lambda: ())().jaxpr.debug_info._replace(
     arg_names=None, result_paths=None
@@ -25,10 +30,6 @@ class Lifted(NamedTuple):
     scalars: np.ndarray
     positive: tuple[bool, ...]
     """For each scalar: whether it is positive, and that may help to take a logarithm apart."""
-
-
-class Unknowable:
-    """Stands in a description for a callback or a derivative rule, whose code is not traced."""
 
 
 def jaxpr_of(
@@ -71,18 +72,18 @@ def lifted(closed: Any) -> Lifted:
     )
 
 
-def described(program: Any) -> Iterator[Any]:
-    """Text and arrays that are the same for two jaxprs only if those compute the same."""
+def described(program: Any) -> Iterator[str]:
+    """Words that are the same for two jaxprs only if those compute the same."""
     body, numbers = getattr(program, "jaxpr", program), dict[Any, int]()
 
-    def atoms(each: Sequence[Any]) -> Iterator[Any]:
+    def atoms(each: Sequence[Any]) -> Iterator[str]:
         for atom in each:
             if isinstance(atom, core.Literal):
-                yield np.asarray(atom.val)
+                yield describe_array(atom.val)
             else:
-                yield f"{numbers.setdefault(atom, len(numbers))}:{atom.aval}"
+                yield f"{numbers.setdefault(atom, len(numbers))}:{_text(atom.aval)}"
 
-    yield from map(np.asarray, getattr(program, "consts", ()))
+    yield from map(describe_array, getattr(program, "consts", ()))
     yield from atoms([*body.constvars, *body.invars])
     for equation in body.eqns:
         yield equation.primitive.name
@@ -93,7 +94,7 @@ def described(program: Any) -> Iterator[Any]:
     yield from atoms(body.outvars)
 
 
-def _of_parameter(value: Any, library_function: str | None) -> Iterator[Any]:
+def _of_parameter(value: Any, library_function: str | None) -> Iterator[str]:
     if hasattr(value, "eqns"):
         yield from described(value)
     elif isinstance(value, tuple | list):
@@ -101,11 +102,22 @@ def _of_parameter(value: Any, library_function: str | None) -> Iterator[Any]:
         for item in value:
             yield from _of_parameter(item, library_function)
     elif isinstance(value, np.ndarray):
-        yield value
+        yield describe_array(value)
     else:
         is_code = callable(value) and not isinstance(value, type | jax.sharding.Mesh)
-        is_opaque = is_code or hasattr(value, "call_wrapped") or " at 0x" in repr(value)
-        yield (library_function or Unknowable) if is_opaque else repr(value)
+        text = repr(value)
+        is_opaque = is_code or hasattr(value, "call_wrapped") or " at 0x" in text
+        yield (library_function or UNTRACED) if is_opaque else text
+
+
+def describe_array(value: Any) -> str:
+    """Text that is the same only for equal arrays of numbers or of random keys."""
+    is_key = jax.dtypes.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key)
+    array = np.asarray(jax.random.key_data(value) if is_key else value)
+    return f"{array.dtype.str}{array.shape}{hashlib.sha256(array.tobytes()).hexdigest()}"
+
+
+_text = functools.lru_cache(maxsize=1024)(str)  # printing a type is slow, and few occur
 
 
 def _library_function(equation: Any) -> str | None:

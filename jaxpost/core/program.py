@@ -16,7 +16,7 @@ from jax.ad_checkpoint import checkpoint_name
 
 from jaxpost.core.fingerprint import StandIn, fingerprint
 from jaxpost.core.functions import call_by_name
-from jaxpost.core.jaxprs import Unknowable, described, lifted
+from jaxpost.core.jaxprs import UNTRACED, describe_array, described, lifted
 from jaxpost.core.model import Shapes
 from jaxpost.core.snapshot import snapshot
 from jaxpost.core.trees import Shared, Tree
@@ -114,7 +114,9 @@ class Program(Shared, StandIn):
     @functools.cached_property
     def digest(self) -> str:
         """Of the structure and the numbers together."""
-        return fingerprint(self._structure.digest, self._scalars, list(map(_plain, self._arrays)))
+        return fingerprint(
+            self._structure.digest, self._scalars, *map(describe_array, self._arrays)
+        )
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -181,8 +183,8 @@ def _traced(origin: Frozen, signature: Signature) -> Program:
 
     parts = list(described(jaxpr))
     # Code that JAX runs later, such as a callback, is known only by what it was made from.
-    untraced = origin.function if any(part is Unknowable for part in parts) else None
-    digest = fingerprint(parts, signature[1:], positive, str(tree), known, untraced)
+    untraced = origin.function if UNTRACED in parts else None
+    digest = fingerprint("\n".join(parts), signature[1:], positive, str(tree), known, untraced)
     structure = _Structure(digest, jaxpr, positive, assemble, origin, signature)
     return Program(structure, scalars, tuple(a if _is_key(a) else np.array(a) for a in arrays))
 
@@ -197,7 +199,3 @@ def _varies(leaf: Any) -> bool:
 
 def _is_key(array: Any) -> bool:
     return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
-
-
-def _plain(array: Any) -> Any:
-    return jax.random.key_data(array) if _is_key(array) else array

@@ -125,6 +125,11 @@ class CustomModel(Model):
             )
         return result
 
+    @property
+    def has_log_tails(self) -> bool:
+        """Whether it was given a survival function."""
+        return self._log_survival is not None
+
     def log_tails(self, y: Array, values: Values) -> tuple[Array, Array] | None:
         if self._log_survival is None:
             return None

@@ -22,7 +22,7 @@ from jaxpost_kernels.sobol_keys import sobol_keys
 class _Programs(NamedTuple):
     support: Program
     log_density: Program
-    log_tails: Program
+    log_tails: Program | None
     sample: Program | None
     quasi_sample: Program | None
     """The sampler for keys whose bits are Sobol points, if it can take those."""
@@ -54,7 +54,7 @@ class TracedModel(Model, StandIn):
 
         A sampler is slow to trace, so it is left out unless `draws` or a vector outcome needs it.
         """
-        model: Model = origin.function
+        model = origin.function
         own = {name: domain.shape for name, domain in model.parameters.items()}
         own |= {name: shapes[name] for name in model.inputs if name in shapes}
         support = origin.program(own, caller=_support)
@@ -72,7 +72,7 @@ class TracedModel(Model, StandIn):
         programs = _Programs(
             support,
             origin.program(own, outcome, caller=_log_density),
-            origin.program(own, outcome, caller=_log_tails),
+            origin.program(own, outcome, caller=_log_tails) if model.has_log_tails else None,
             origin.program(own, _plain_key, caller=_sample) if samples else None,
             quasi_sample,
         )
@@ -132,7 +132,8 @@ class TracedModel(Model, StandIn):
         return jnp.asarray(self.programs.log_density(jnp.asarray(y, float), **values), float)
 
     def log_tails(self, y: Array, values: Values) -> tuple[Array, Array] | None:
-        return self.programs.log_tails(jnp.asarray(y, float), **values)
+        program = self.programs.log_tails
+        return None if program is None else program(jnp.asarray(y, float), **values)
 
     def sized(self, shapes: Shapes) -> Model:
         return TracedModel.of(self.declaration.origin, shapes)
