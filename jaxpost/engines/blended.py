@@ -1,6 +1,7 @@
 """The posterior under a mixture of priors: the mixture of their posteriors, by evidence."""
 
 import copy
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,8 +9,7 @@ import numpy as np
 import scipy
 
 from jaxpost.batch.draws import Samplers
-from jaxpost.core.status import Cause, has_numbers
-from jaxpost.core.trees import take
+from jaxpost.core.status import Cause, JaxpostWarning, has_numbers
 from jaxpost.engines.choice import mixed_far_points, mixed_samplers
 from jaxpost.engines.solution import ByName, FarPoints, Solution
 from jaxpost.engines.subset import subset
@@ -50,15 +50,15 @@ class BlendedSolution(Solution):
         self.causes = _cause_of_blend(causes, self.error <= tolerance)
 
     def narrowed(self, index: np.ndarray) -> tuple[Solution, np.ndarray]:
+        def prior_log_mass() -> np.ndarray:
+            return np.broadcast_to(self._prior_log_mass(), len(self.causes))[index]
+
         some = copy.copy(self)
-        some._parts, some._shares = [subset(p, index) for p in self._parts], self._shares[:, index]
-        some.causes, some.error, some._log_mass = take(
-            (self.causes, self.error, self._log_mass), index
-        )
+        some._parts = [subset(part, index) for part in self._parts]
+        some._shares, some._log_mass = self._shares[:, index], self._log_mass[index]
+        some.causes, some.error = self.causes[index], self.error[index]
         some._mode = lambda: {name: values[index] for name, values in self.mode().items()}
-        some._prior_log_mass = lambda: np.broadcast_to(self._prior_log_mass(), len(self.causes))[
-            index
-        ]
+        some._prior_log_mass = prior_log_mass
         return some, np.arange(len(index))
 
     @np.errstate(invalid="ignore")
@@ -83,8 +83,11 @@ class BlendedSolution(Solution):
 
     def shortest_interval(self, level: float) -> ByName:
         outer = np.array([1e-15, 1 - 1e-15])
+        with warnings.catch_warnings():  # these only bracket the search, however far out they are
+            warnings.simplefilter("ignore", JaxpostWarning)
+            brackets = self.quantiles(outer, outer[::-1])
         found = {}
-        for name, ends in self.quantiles(outer, outer[::-1]).items():
+        for name, ends in brackets.items():
             steps = np.linspace(-1, 1, 17).reshape(-1, *(1,) * len(self.shapes[name]))
             best = np.zeros_like(ends[:, :1])
             for reach in 16 / 8.0 ** np.arange(_ZOOMS):

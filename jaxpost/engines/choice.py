@@ -13,6 +13,8 @@ from jax.scipy.special import ndtr
 from jaxpost.batch.draws import Sampler, Sources, taken, values_held
 from jaxpost.core.status import has_numbers
 from jaxpost.core.trees import pytree, take
+from jaxpost.engines.rules.importance import Importance
+from jaxpost.engines.rules.mcmc import Hamiltonian
 from jaxpost.engines.samplers import Fixed, missing
 from jaxpost.engines.solution import FarPoints, Solution
 from jaxpost.engines.subset import subset
@@ -47,13 +49,16 @@ def mixed_samplers(
 ) -> Iterator[tuple[np.ndarray, Sampler]]:
     """The samplers of a mixture with these shares (components, datasets), a block at a time."""
     solved = np.flatnonzero(~np.isnan(shares).any(axis=0))
-    start, length = 0, 1 if parts[0].worth_keeping else len(solved)
+    methods = {method for part in parts for method in part.method.split(", ")}
+    pooled = bool(methods & {Importance.method, Hamiltonian.method})
+    start, length = 0, len(solved) if methods == {"exact"} else 1
     while start < len(solved):
         block, held = solved[start : start + length], 1
         for places, sampler in _of_block(parts, shares[:, block], block, draws):
             held = max(held, values_held(sampler))
             yield block[places], sampler
-        start, length = start + length, max(1, _BLOCK_VALUES // held)
+        # The size of a pool follows the shares, and must not depend on a dataset's neighbours.
+        start, length = start + length, 1 if pooled else max(1, _BLOCK_VALUES // held)
     if len(failed := np.flatnonzero(np.isnan(shares).any(axis=0))):
         yield failed, missing(len(failed), parts[0].shapes)
 

@@ -17,7 +17,6 @@ class Subset(Solution):
         self._whole, self._index = whole, index
         self.shapes, self.causes = whole.shapes, whole.causes[index]
         self.method, self.existence = whole.method, whole.existence
-        self.worth_keeping = whole.worth_keeping
 
     @property
     def error(self) -> np.ndarray:  # type: ignore[override]

@@ -10,10 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxpost.batch.float64 import Float64Function
+from jaxpost.core.fingerprint import revisions
 from jaxpost.core.messages import unknown
 from jaxpost.core.model import Model, Values, check_model
 from jaxpost.core.snapshot import snapshot
 from jaxpost.core.status import statuses, warn_of
+from jaxpost.core.trees import split_shared
 from jaxpost.data.indexes import on_one_index
 from jaxpost.information.design import value_shapes, without_idle_truncation
 from jaxpost.priors import named, objective
@@ -48,6 +50,11 @@ class Prior:
         if self._density is None:
             raise ValueError(f"This needs the model's size, as in {self.setting.model.name}(3).")
         return self._density
+
+    @property
+    def revision(self) -> list[Any]:
+        """For a checkpoint: those of the programs and models that the density was made from."""
+        return list(revisions(split_shared(self._density)[0]))
 
     def like(self, density: Density) -> "Prior":
         """A prior for the same model and inputs with another density."""

@@ -1,6 +1,7 @@
 """Handing a problem without a closed form to the numerical engines."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
@@ -35,15 +36,14 @@ def solve_numerically(problem: Problem, shape: tuple[int, ...]) -> Solution:
     untruncated = flattened(untruncated_datasets(problem), problem.data_shape, shape, flat=True)
     if untruncated.all() or not untruncated.any():
         return _of_one_model(problem, shape, bool(untruncated.all()), np.True_)
-    masks = untruncated, ~untruncated
-    parts = [
-        subset(_of_one_model(problem, shape, mask is untruncated, mask), np.flatnonzero(mask))
-        for mask in masks
-    ]
-    both = StackedSolution(
-        [lambda: parts[0], lambda: parts[1]], [int(mask.sum()) for mask in masks]
-    )
-    return Subset(both, np.argsort(np.argsort(~untruncated, kind="stable")))
+
+    def group(is_untruncated: bool) -> Solution:
+        wanted = untruncated == is_untruncated
+        return subset(_of_one_model(problem, shape, is_untruncated, wanted), np.flatnonzero(wanted))
+
+    solvers = [functools.partial(group, False), functools.partial(group, True)]
+    both = StackedSolution(solvers, np.bincount(untruncated))
+    return Subset(both, np.argsort(np.argsort(untruncated, kind="stable")))
 
 
 def untruncated_datasets(problem: Problem) -> np.ndarray:

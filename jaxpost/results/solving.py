@@ -8,14 +8,12 @@ from typing import Any
 
 import jax
 import numpy as np
-import pandas as pd
 
 from jaxpost.batch.memory import check_room
 from jaxpost.core.messages import unknown
 from jaxpost.core.model import Model, Values
 from jaxpost.core.trees import take
 from jaxpost.data.datasets import CHANGED_IN_PLACE
-from jaxpost.data.indexes import is_default
 from jaxpost.data.streaming import StreamedPart
 from jaxpost.engines.blended import BlendedSolution
 from jaxpost.engines.exact import ExactSolution, restricted
@@ -24,6 +22,7 @@ from jaxpost.engines.stacked import StackedSolution
 from jaxpost.families.base import Conjugate
 from jaxpost.priors import named
 from jaxpost.priors.mixture import Mixture
+from jaxpost.results.hyperparameters import check_against_labels
 from jaxpost.results.numerical import solve_numerically
 from jaxpost.results.problem import Problem, flattened, statistics_of
 
@@ -108,7 +107,7 @@ def _batch_shape(problem: Problem) -> tuple[int, ...]:
             f"not broadcast against the datasets' shape {problem.data_shape}."
         ) from None
     if problem.labels is not None:
-        _check_against_labels(problem, problem.labels, shape)
+        check_against_labels(problem, problem.labels, shape)
     check_room((*shape, 8), np.float64)  # refuses a batch that a stray axis has made absurd
     return shape
 
@@ -127,17 +126,6 @@ def _blend_of_exact(problem: Problem, parts: list[Solution], shape: tuple[int, .
         return solve_numerically(problem, shape).mode()
 
     return BlendedSolution(parts, log_weights, evidences, tolerance=0.0, mode=mode)
-
-
-def _check_against_labels(problem: Problem, labels: pd.Index, shape: tuple[int, ...]) -> None:
-    if shape[-1] != len(labels):
-        raise ValueError("With `by`, a hyperparameter's last axis is the labels: write it (P, 1).")
-    for index in (index for part in problem.prior_objects for index in part.indexes):
-        if not is_default(index) and list(index) != list(labels):
-            raise ValueError(
-                "A hyperparameter is a Series whose index is not the datasets' sorted labels. "
-                "Reindex it, or pass its values."
-            )
 
 
 def _log_likelihood(problem: Problem, point: ByName, shape: tuple[int, ...]) -> np.ndarray:

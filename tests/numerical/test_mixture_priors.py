@@ -53,6 +53,7 @@ def test_a_narrow_component_keeps_its_mass_in_every_answer():
         close(post.prob("rate", above=0.09)[k], above, 0, 1e-3)
         close(np.mean(draws[k] > 0.09), above, 0, 5e-3)
         close(post.log_evidence()[k], special.logsumexp(logs), 0, 1e-3)
+    close(post.interval(0.95, "hdi")["rate"][1], [0, -np.log(0.05) / 41.2], 0, 0.01 / 41.2)
     close(post[0].mode()["rate"], 2999 / 30040.2, 1e-3)
     close(post[3].sample(5, seed=0)["rate"], draws[3, :5])
 
