@@ -114,6 +114,8 @@ def _read_pairs(sides: _Sides, text_side: int, kind: str | None) -> dict[int, in
 def _text_pairs(sides: _Sides, from_file: tuple[bool, bool]) -> dict[int, int]:
     """A file's reader trims and composes its labels, so the other table's match in that form."""
     tidy = [list(map(spellings.tidied, side)) for side in sides]
+    if {spellings.is_day_first([text or "" for text in own]) for own in tidy} == {True, False}:
+        raise _Unclear("one table writes the day of a date first, and the other the month")
     if all(len(set(own)) == len(own) for own in tidy):
         pairs = _pairs(*tidy)
     else:

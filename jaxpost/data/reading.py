@@ -11,8 +11,8 @@ import pandas as pd
 from jaxpost.core.model import OUTCOME, Model, Values
 from jaxpost.data.datasets import Datasets
 from jaxpost.data.grouping import Grouping, Runs
-from jaxpost.data.indexes import on_one_index
-from jaxpost.data.tables import Table, group_by, is_names, is_table, is_xarray, numbers
+from jaxpost.data.indexes import across_datasets, on_one_index
+from jaxpost.data.tables import Table, as_column, group_by, is_names, is_table, is_xarray, numbers
 
 
 class _EachRow(Enum):
@@ -30,7 +30,7 @@ def read(model: Model, data: Any, y: Any, by: Any, known: Values) -> Datasets:
         if y is not None:
             raise TypeError("With `y=` given, `data` must be a table or left out.")
         y = data
-    known = on_one_index({OUTCOME: y, "by": by, **known}, table and table.source)
+    known = lined_up(model, {OUTCOME: y, "by": by, **known}, table and table.source)
     y, by = known.pop(OUTCOME), known.pop("by")
     if y is None:
         raise ValueError("Say what the outcome is with `y=`: a column name, or an array.")
@@ -60,6 +60,18 @@ def read(model: Model, data: Any, y: Any, by: Any, known: Values) -> Datasets:
         raise ValueError(f"With `by`, y holds one row per observation, but its shape is {y.shape}.")
     grouping, labels = _grouped(table, by, axes[-1])
     return Datasets(columns, grouping, (grouping.count,), labels)
+
+
+def lined_up(model: Model, arguments: Values, table: Any = None) -> dict[str, Any]:
+    """A call's `y`, `by` and known values, with those from pandas paired by their indexes."""
+    y, known = arguments[OUTCOME], [name for name in arguments if name not in (OUTCOME, "by")]
+    vectors = {name for name in known if value_ndim(model, name)}
+    # The index of a fixed vector parameter names its elements, and not rows.
+    by_row = {n: v for n, v in arguments.items() if n not in vectors or n in model.inputs}
+    is_wide = isinstance(y, pd.DataFrame) and not model.outcome_ndim
+    if is_wide or (isinstance(y, list | tuple) and y and isinstance(y[0], pd.Series)):
+        return {**arguments, **across_datasets(by_row, OUTCOME, vectors)}
+    return {**arguments, **on_one_index(by_row, table)}
 
 
 def value_ndim(model: Model, name: str) -> int | None:
@@ -173,7 +185,7 @@ def _grouped(table: Table | None, by: Any, rows: int) -> tuple[Grouping, pd.Inde
         keys = [(name, table.column(name)) for name in ([by] if isinstance(by, str) else by)]
     else:
         name = getattr(by, "name", None)
-        keys = [(name if isinstance(name, str) and name else "dataset", by)]
+        keys = [(name if isinstance(name, str) and name else "dataset", as_column(by, "by"))]
     for _, column in keys:
         if np.shape(column) != (rows,):
             raise ValueError(

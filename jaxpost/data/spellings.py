@@ -119,13 +119,13 @@ def is_year_last(text: str | None) -> bool:
 def readings(labels: Sequence[Any], kind: str | None, example: Any = None) -> list[Reading]:
     """What each of a column's text labels stands for among labels of a kind, such as `example`."""
     texts = [tidied(label) or "" for label in labels]
-    day_first = _is_day_first(texts) if kind == DATES else None
+    day_first = is_day_first(texts) if kind == DATES else None
 
     def read(text: str) -> Reading:
         if is_missing_word(text):
             return Reading(None)
         if kind == NUMBERS:
-            return _number(text)
+            return Reading(text, is_unclear=True) if is_date(text) else _number(text)
         if kind == BOOLEANS:
             value = _ANSWERS.get(text.lower(), _number(text).value)
             return Reading(bool(value)) if value in (0, 1) else Reading(text, is_unclear=True)
@@ -180,7 +180,7 @@ def _time(text: str, kind: str, day_first: bool | None, example: Any) -> Any:
     )
 
 
-def _is_day_first(texts: Sequence[str]) -> bool | None:
+def is_day_first(texts: Sequence[str]) -> bool | None:
     """A date such as 31/01/2020 settles it for its column."""
     matches = [match for match in map(_YEAR_LAST.fullmatch, texts) if match]
     first, second = (any(int(match[place]) > 12 for match in matches) for place in (1, 2))

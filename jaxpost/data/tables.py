@@ -120,6 +120,11 @@ def numbers(value: Any, what: str) -> np.ndarray:
         value = np.ma.stack(value)
     if isinstance(value, np.ma.MaskedArray):
         return numbers(value.data, what) + np.where(value.mask, np.nan, 0.0)
+    if is_table(value) and not isinstance(value, Mapping | pd.DataFrame):
+        table = Table(value)
+        return np.column_stack([numbers(table.column(name), what) for name in table.names])
+    if isinstance(value, list | tuple) and value and hasattr(value[0], "null_count"):
+        value = [as_column(each, what) for each in value]
     array = np.asarray(as_column(value, what))
     if array.dtype.kind in "fiub":
         return array

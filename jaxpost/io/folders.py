@@ -54,8 +54,9 @@ def with_type(text: pa.Array) -> pa.Array:
     for kind in _TIME_TYPES if has_times else _PARTITION_TYPES:
         with contextlib.suppress(pa.ArrowInvalid):
             typed = text.cast(kind)
-            is_plain = has_times or typed.cast(pa.string()).equals(written)
-            if is_plain and len(typed.unique()) == len(text.unique()):
+            by_python = [None if v is None else str(v) for v in typed.to_pylist()]  # as 1e-05
+            is_plain = typed.cast(pa.string()).equals(written) or by_python == text.to_pylist()
+            if (has_times or is_plain) and len(typed.unique()) == len(text.unique()):
                 return typed
     return text
 

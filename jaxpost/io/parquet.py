@@ -38,12 +38,18 @@ class ParquetCells(Cells):
             self._parts = folders.parts_of(path)
             self._partitions = folders.partitions(path, self._parts)
         self._schemas = list[pa.Schema]()
-        for part in self._parts:
-            schema = self._schema_of(part)
+        described = list(map(self._schema_of, self._parts))
+        # A part without rows has no values to tell its types by.
+        for schema in [schema for schema, rows in described if rows] or [described[0][0]]:
             if not any(schema.equals(other, check_metadata=True) for other in self._schemas[-1:]):
                 self._schemas.append(schema)
         first = self._schemas[0]
         stored = dict.fromkeys(name for schema in self._schemas for name in schema.names)
+        for name in stored.keys() - first.names:
+            if twins := Header(0, first.names).matches(name):
+                raise ValueError(
+                    f"Its parts spell one column {first.names[twins[0]]!r} and {name!r}."
+                )
         for name, text in list(self._partitions.items()):
             noted = categories.pandas_columns(first).get(name, {}).get("pandas_type")
             if name not in stored and noted != "unicode":
@@ -124,10 +130,11 @@ class ParquetCells(Cells):
             return pa.repeat(self._partitions[name][part].cast(kind), batch.num_rows)
         return pa.nulls(batch.num_rows, kind)
 
-    def _schema_of(self, part: Path) -> pa.Schema:
+    def _schema_of(self, part: Path) -> tuple[pa.Schema, int]:
+        """With the number of its rows."""
         try:
             with open_parquet(part) as file:
-                return _written_schema(file)
+                return _written_schema(file), file.metadata.num_rows
         except pa.ArrowInvalid as error:
             what = "It" if part == self._path else f"Its file {part.relative_to(self._path)}"
             raise ValueError(f"{what} is not a Parquet file that can be read: {error}") from None

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from jaxpost.batch.workers import in_threads
-from jaxpost.io import total_names, totals, typed, values
+from jaxpost.io import subtotals, total_names, totals, typed, values
 from jaxpost.io.formats import Cells
 from jaxpost.io.header import Wanted
 
@@ -18,6 +18,7 @@ class _Rows(NamedTuple):
     """Among all the rows of the file, blank ones included."""
     named: total_names.Names
     """The rows that are named like totals, in columns that are wanted or not."""
+    groups: list[subtotals.Subtotals]
 
 
 def pieces_of(
@@ -38,14 +39,16 @@ def pieces_of(
     # Numbers go in order, since the first settle the decimal mark. Hashing labels takes longer.
     joined = _runs(_filled(cells, positions), rows, cells)
     runs = (_with_numbers(run, wanted, reader, cells) for run in joined)
-    run = None
+    run = subtotal = None
     for run in in_threads(with_labels, runs, at_once=2):
         numeric = {name: c for name, c in run.columns.items() if isinstance(c, np.ndarray)}
         watch.add(numeric, run.named, run.places)
+        for each in run.groups:
+            subtotal = subtotal or each.first(numeric, run.places)
         yield run.columns
     if run is None:
         raise ValueError("It has a header but no rows.")
-    if total := watch.first():
+    if total := watch.first() or subtotal:
         raise ValueError(
             f"Row {cells.row_number(total.place)} holds the total of the rows {total.terms} it, "
             "and would be counted with them. Delete it, and any other totals."
@@ -64,9 +67,12 @@ def _filled(cells: Cells, positions: dict[str, int]) -> Iterator[_Rows]:
         if len(kept := np.flatnonzero(~blank)):
             columns = {name: c.take(kept) if blank.any() else c for name, c in columns.items()}
             named = total_names.named_rows(batch)
+            groups = [
+                each.moved(np.cumsum(~blank) - 1) for each in subtotals.candidates(batch, named)
+            ]
             if blank.any():
                 named = {name: np.searchsorted(kept, rows) for name, rows in named.items()}
-            yield _Rows(columns, done + kept, named)
+            yield _Rows(columns, done + kept, named, groups)
         done += len(blank)
 
 
@@ -87,12 +93,16 @@ def _joined(run: list[_Rows], cells: Cells) -> _Rows:
         for name in run[0].columns
     }
     named, start = dict[tuple[int, int], list[np.ndarray]](), 0
+    groups = []
     for batch in run:
+        groups += [each.moved(start + np.arange(len(batch.places))) for each in batch.groups]
         for name, rows in batch.named.items():
             named.setdefault(name, []).append(start + rows)
         start += len(batch.places)
     places = np.concatenate([batch.places for batch in run])
-    return _Rows(columns, places, {name: np.concatenate(rows) for name, rows in named.items()})
+    return _Rows(
+        columns, places, {name: np.concatenate(rows) for name, rows in named.items()}, groups
+    )
 
 
 def _with_numbers(run: _Rows, wanted: Wanted, reader: values.NumberReader, cells: Cells) -> _Rows:

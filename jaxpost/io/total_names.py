@@ -10,9 +10,12 @@ import pyarrow.compute as pc
 
 from jaxpost.io.typed import is_string
 
-_TOTAL = r"((grand|overall|sub|sous)[ _-]?)?total[es]?"
-_SUM = r"sum|somme|(gesamt|zwischen)?summe|(ins)?gesamt(ergebnis)?|overall|total g[eé]n[eé]ral"
-_STEMS = "total|^[^a-z]*(sum|somme|gesamt|insgesamt|zwischen|overall|all([^a-z]|$))"
+_TOTAL = r"((grand|overall|sub|sous)[ _-]?)?tota(l[est]?|al)"
+_SUM = (
+    r"(grand )?sum|overall|somme|total g[eé]n[eé]ral"
+    r"|(gesamt|zwischen)?summe|(ins)?gesamt(ergebnis)?"
+)
+_STEMS = "tota|^[^a-z]*(grand|sum|somme|gesamt|insgesamt|zwischen|overall|all([^a-z]|$))"
 _KINDS = (  # Unicode's classes would take milliseconds to compile, for every batch
     rf"^[^a-z]*({_TOTAL}|{_SUM})[^a-z0-9]*$",
     rf"^[^a-z]*({_TOTAL}|sum of)([^a-z]|$)",  # Total East
@@ -22,6 +25,8 @@ _KINDS = (  # Unicode's classes would take milliseconds to compile, for every ba
 )
 BARE = 0
 """The kind of name that is nothing but the word, and so is seldom a real label."""
+LIKE_LABELS = (1, 4)
+"""The kinds that only start with the word, as Total Wine and All Saints do."""
 
 # How those names start and end, and what may stand around them, with a no-break space's two bytes.
 _STARTS, _ENDS = ("to", "gr", "ov", "su", "so", "ge", "zw", "in", "al"), ("al", "ls")

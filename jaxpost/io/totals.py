@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxpost.io.total_names import BARE, Names
+from jaxpost.io.total_names import BARE, LIKE_LABELS, Names
 
-_ROUNDING = 1e-3  # how far a printed total may be from the sum of its printed terms
+_ROUNDING = 2e-3  # how far a printed total may be from the sum of its printed terms
 _FEW = 4  # terms; a sum of fewer, in an odd place, is as likely a coincidence
 _BEYOND_CHANCE = 10  # terms, whose sum no single row of data is likely to equal
 
@@ -42,7 +42,7 @@ class Totals:
             sums = np.array([values.sum(), np.count_nonzero(values), np.count_nonzero(given)])
             self._sums[key] = before + sums
             for name in names.keys() - tallies.keys():
-                tallies[name] = _Tally(name[1] == BARE, before)
+                tallies[name] = _Tally(name[1], before)
             for name, tally in tallies.items():
                 if name in names:
                     tally.add(values, given, names[name], places)
@@ -61,14 +61,15 @@ class _Vote:
     """How many of the named rows equal the sum of the rows next to them on one side."""
 
     def __init__(self) -> None:
-        self.sums, self.others = 0, 0
+        self.sums, self.others, self.terms = 0, 0, 0.0
         self.first: int | None = None
 
     def add(self, values: np.ndarray, blocks: np.ndarray, places: np.ndarray, bare: bool) -> None:
         """`blocks` has the sum and the number of nonzero terms beside each value."""
-        equal = _equal(values, blocks[0], bare)
+        equal = are_equal(values, blocks[0], bare)
         # A value that repeats one neighbour is no evidence either way.
         self.sums += np.count_nonzero(equal & (blocks[1] > 1))
+        self.terms += blocks[1, equal].sum()
         self.others += np.count_nonzero(~equal & ~np.isnan(values))
         if self.first is None and (hits := equal & (blocks[1] > 0)).any():
             self.first = int(places[hits.argmax()])
@@ -85,8 +86,8 @@ class _Tally:
     Sums of rows are triples: of the values, and the numbers of nonzero and of given values.
     """
 
-    def __init__(self, bare: bool, before: np.ndarray) -> None:
-        self._bare = bare
+    def __init__(self, kind: int, before: np.ndarray) -> None:
+        self._bare, self._like_label = kind == BARE, kind in LIKE_LABELS
         self._named, self._rest = np.zeros(3), before
         self._open = before  # since the last named row
         self._above, self._below = _Vote(), _Vote()
@@ -116,7 +117,7 @@ class _Tally:
 
         terms_above = self._rest[1] + blocks[1, :-1].cumsum()
         all_above = self._rest[0] + self._named[0] + (blocks[0, :-1] + own[0]).cumsum() - own[0]
-        sums_all = _equal(named, all_above, self._bare) & (named != 0) & (terms_above > 1)
+        sums_all = are_equal(named, all_above, self._bare) & (named != 0) & (terms_above > 1)
         if self._grand is None and (sure := sums_all & (terms_above >= _BEYOND_CHANCE)).any():
             self._grand = Total(int(places[sure.argmax()]), "above")
         if self._first is None and own[1].any():
@@ -138,9 +139,11 @@ class _Tally:
         last = np.array([self._last_value])
         self._below.add(last, self._open[:, None], np.array([self._last_place]), self._bare)
         for vote, side in ((self._above, "above"), (self._below, "below")):
-            if vote.is_carried and vote.first is not None:
+            # A name such as Total Wine needs all of its rows to be sums, and of more than a few.
+            is_sure = not vote.others and vote.terms >= min(_FEW, self._rest[1])
+            if vote.is_carried and (is_sure or not self._like_label) and vote.first is not None:
                 yield Total(vote.first, side)
-        if self._grand:
+        if self._grand and (not self._like_label or self._grand.place == self._last_place):
             yield self._grand
         if self._last_sums_all and not self._open[2]:
             yield Total(self._last_place, "above")
@@ -156,8 +159,9 @@ class _Tally:
         if named_rows > 1:
             return terms >= 2 * named_terms and np.isclose(named, rest, 1e-9, 0)
         # Subtotals that have no name double the sum; the mean of two rows is half of it too.
-        halves = self._bare and terms >= _FEW and np.isclose(2 * named, rest, 1e-9, 0)
-        return halves or ((self._bare or rows > 1) and bool(_equal(named, rest, self._bare)))
+        is_last = not self._open[2]
+        halves = self._bare and is_last and terms >= _FEW and np.isclose(2 * named, rest, 1e-9, 0)
+        return halves or ((self._bare or rows > 1) and bool(are_equal(named, rest, self._bare)))
 
 
 def _counts_between(mask: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -166,7 +170,7 @@ def _counts_between(mask: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return np.diff(running[rows], prepend=0, append=running[-1])
 
 
-def _equal(values: np.ndarray, sums: np.ndarray, bare: bool) -> np.ndarray:
+def are_equal(values: np.ndarray, sums: np.ndarray, bare: bool) -> np.ndarray:
     """Within rounding; but whole numbers under a name that may be a real one must be exact."""
     errors = abs(values - sums)
     equal = (errors <= _ROUNDING * abs(sums)) & (errors < np.inf)

@@ -31,6 +31,9 @@ class ConjugatePrior(ABC):
     indexes: ClassVar[list[pd.Index]]
     """The indexes of the hyperparameters that came as a Series, for `fit` to check."""
 
+    element_indexes: ClassVar[Sequence[pd.Index]] = ()
+    """The same for vectors of hyperparameters, whose indexes name a parameter's elements."""
+
     def __post_init__(self) -> None:
         if any(getattr(value, "dims", None) for value in self.hyperparameters.values()):
             raise TypeError(
@@ -39,6 +42,7 @@ class ConjugatePrior(ABC):
             )
         scalars = {n: v for n, v in self.hyperparameters.items() if n not in self.own_axes}
         vars(self).update(on_one_index(scalars))
+        vars(self)["element_indexes"] = indexes_of(map(vars(self).get, self.own_axes))
         object.__setattr__(self, "indexes", indexes_of(map(vars(self).get, scalars)))
         values = {name: self._checked(name, value) for name, value in self.hyperparameters.items()}
         cuts = {name: value.ndim - self.own_axes.get(name, 0) for name, value in values.items()}

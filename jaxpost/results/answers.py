@@ -224,8 +224,10 @@ class Answers:
     @on_own_devices
     def tails(self, name: str, bound: Any) -> tuple[np.ndarray, np.ndarray]:
         """P(parameter <= bound) and P(parameter > bound), each with its own digits."""
-        bound = by_label(bound, self.axes.labels, "A bound")
         parameter, at = self._elements.located(name)
+        if at or not self._solution.shapes[parameter]:  # else a Series runs over the elements
+            labels = self._problem.row_index if self.labels is None else self.labels
+            bound = by_label(bound, labels, "the bound")
         own, x = self._solution.shapes[parameter], numbers(bound, "A bound").astype(np.float64)
         wanted = self.batch_shape + (() if at else own)
         fits = all(got in (1, want) for got, want in zip(x.shape[::-1], wanted[::-1], strict=False))

@@ -8,7 +8,6 @@ import numpy as np
 from jaxpost.core.messages import nearest
 from jaxpost.core.model import OUTCOME, Model, Values, bind, check_model
 from jaxpost.data.formulas import Formula
-from jaxpost.data.reading import each_row
 from jaxpost.data.streaming import columns_named
 from jaxpost.families.aggregated import with_aggregate_keywords
 from jaxpost.families.covariates import Regression
@@ -36,7 +35,6 @@ def problem_of(
     """Check a call, and read and reduce its data."""
     check_model(model)
     given, parsed, files = {**known, **(inputs or {})}, None, files_of(data)
-    rows = hyperparameters.row_index(data, y) if by is each_row else None
     if formula is not None:
         if "x" not in model.inputs:
             raise ValueError(
@@ -56,14 +54,16 @@ def problem_of(
     _check_keywords(model, known)
     model, known = bind(model, known, inputs)
     problem = Problem.of(model, data, y, by, known, prior)
+    problem = dataclasses.replace(
+        problem, method=method, tolerance=tolerance, formula=parsed, files=files
+    )
     hyperparameters.check_not_by_element(problem)
-    hyperparameters.check_against_rows(problem, rows)
+    hyperparameters.check_order_of_elements(problem)
+    hyperparameters.check_against_rows(problem)
     if isinstance(model, Observed) and isinstance(model.edges, str):
         columns = problem.parts[0].datasets.columns
         check_not_lower_ends(columns[OUTCOME], columns[model.edges])
-    return dataclasses.replace(
-        problem, method=method, tolerance=tolerance, formula=parsed, files=files
-    )
+    return problem
 
 
 def _check_keywords(model: Model, known: Values) -> None:

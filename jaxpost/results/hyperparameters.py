@@ -1,12 +1,13 @@
 """Checking that each value of an array of hyperparameters reaches the dataset that was meant."""
 
+import itertools
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import pandas as pd
 
+from jaxpost.core.model import OUTCOME
 from jaxpost.data.indexes import is_default
+from jaxpost.data.tables import is_names
 from jaxpost.priors import grids
 from jaxpost.results.problem import Problem
 
@@ -30,12 +31,26 @@ def check_not_by_element(problem: Problem) -> None:
             )
 
 
-def check_against_rows(problem: Problem, rows: pd.Index | None) -> None:
-    """For datasets without labels: raise unless all Series have one index, that of any `rows`."""
+def check_order_of_elements(problem: Problem) -> None:
+    """Raise if a vector of hyperparameters names the call's columns in another order."""
+    columns = [problem.arguments.get(name) for name in (OUTCOME, "x")]
+    orders = [list(c.columns) if isinstance(c, pd.DataFrame) else c for c in columns]
+    orders = [*filter(is_names, orders), problem.formula.coefficients if problem.formula else []]
+    for prior in problem.prior_objects:
+        for index, order in itertools.product(prior.element_indexes, orders):
+            if [name for name in index if name in order] != [n for n in order if n in index]:
+                raise ValueError(
+                    f"The index of a hyperparameter, {list(index)}, has the columns in another "
+                    f"order than the call, {list(order)}. Reindex it."
+                )
+
+
+def check_against_rows(problem: Problem) -> None:
+    """For datasets without labels: raise unless all Series have one index, that of the rows."""
     indexes = [index for prior in problem.prior_objects for index in prior.indexes]
     if problem.labels is not None or not indexes:
         return
-    wanted = indexes[0] if rows is None else rows
+    wanted = indexes[0] if problem.row_index is None else problem.row_index
     if any(len(index) == len(wanted) and not index.equals(wanted) for index in indexes):
         raise ValueError(
             "A hyperparameter is a Series whose index is not that of the rows, or of the other "
@@ -53,9 +68,3 @@ def check_against_labels(problem: Problem, labels: pd.Index, shape: tuple[int, .
                 "A hyperparameter is a Series whose index is not the datasets' sorted labels. "
                 "Reindex it, or pass its values."
             )
-
-
-def row_index(data: Any, y: Any) -> pd.Index | None:
-    """The index that the rows of a call have, if they come from pandas."""
-    values = [*(data.values() if isinstance(data, Mapping) else [data]), y]
-    return next((v.index for v in values if isinstance(v, pd.Series | pd.DataFrame)), None)

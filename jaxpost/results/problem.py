@@ -19,9 +19,8 @@ from jaxpost.core.trees import Tree, take
 from jaxpost.data import streaming, streams
 from jaxpost.data.datasets import Datasets, Part, Reduced, Rows, Statistics
 from jaxpost.data.formulas import Formula
-from jaxpost.data.indexes import on_one_index
 from jaxpost.data.named_axes import without_names
-from jaxpost.data.reading import read, shape_of
+from jaxpost.data.reading import each_row, lined_up, read, shape_of
 from jaxpost.data.statistics import Totals
 from jaxpost.data.streaming import FileCall, StreamedPart
 from jaxpost.data.tables import Table, is_names, is_table, is_xarray, numbers
@@ -60,6 +59,8 @@ class Problem:
     formula: Formula | None = None
     files: tuple[Path, ...] = ()
     """That were read, and so must not be written."""
+    row_index: pd.Index | None = None
+    """The pandas index of the rows, where each row is a dataset."""
 
     @staticmethod
     def of(model: Model, data: Any, y: Any, by: Any, known: Values, prior: Any) -> "Problem":
@@ -93,9 +94,12 @@ class Problem:
             shape = () if by is None else reduced.causes.shape
             part = StreamedPart(call, stamp, slice(None))
         axes = Axes(shape, indexes if labels is None else (labels,))
-        lined_up = on_one_index({OUTCOME: y, **known})
-        each = _per_dataset(model, datasets, {name: lined_up[name] for name in known}, shape)
-        return Problem(model, prior, arguments, (part,), reduced, axes, each, files=files_of(data))
+        paired = lined_up(model, {OUTCOME: y, **known})
+        each = _per_dataset(model, datasets, {name: paired[name] for name in known}, shape)
+        files, index = files_of(data), _row_index(data, y, by, shape)
+        return Problem(
+            model, prior, arguments, (part,), reduced, axes, each, files=files, row_index=index
+        )
 
     @property
     def data_shape(self) -> tuple[int, ...]:
@@ -162,8 +166,9 @@ class Problem:
     def outline(self, owners: np.ndarray, shape: tuple[int, ...]) -> "Problem":
         """Without rows, and with only the datasets at these positions, as a batch of that shape."""
         reduced, each = take((self.reduced, self.per_dataset), owners)
+        index = None if self.row_index is None else self.row_index[owners[: math.prod(shape[-1:])]]
         return dataclasses.replace(
-            self, parts=(), reduced=reduced, per_dataset=each, axes=Axes(shape)
+            self, parts=(), reduced=reduced, per_dataset=each, axes=Axes(shape), row_index=index
         )
 
 
@@ -177,6 +182,13 @@ def covariates_of(model: Model, formula: Formula, data: Any, wanted: Any = True)
     """`x` for these rows. A built-in regression adds the intercept itself."""
     built_in = isinstance(getattr(model, "base", model), Regression)
     return formula.design(data, wanted)[:, int(built_in and formula.has_intercept) :]
+
+
+def _row_index(data: Any, y: Any, by: Any, batch_shape: tuple[int, ...]) -> pd.Index | None:
+    values = [*(data.values() if isinstance(data, Mapping) else [data]), y]
+    indexed = [value for value in values if isinstance(value, pd.Series | pd.DataFrame)]
+    is_by_row = by is each_row or (by is None and indexed and batch_shape == (len(indexed[0]),))
+    return indexed[0].index if indexed and is_by_row else None
 
 
 def _per_dataset(

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxpost.core.model import OUTCOME, Values, bind
+from jaxpost.data.indexes import is_unlabelled
 from jaxpost.data.merging import Labelled
 from jaxpost.data.tables import is_names, is_table, is_xarray
 from jaxpost.io.file import as_file
@@ -47,6 +48,12 @@ def extended(problem: Problem, data: Any, y: Any, by: Any, keywords: Values) -> 
         raise ValueError(
             f"The new rows must be grouped like the first: these form datasets of shape "
             f"{theirs.shape}, and those {mine.shape}, with the same labels or none."
+        )
+    first, new = problem.row_index, more.row_index
+    if not (first is None or new is None or new.equals(first) or is_unlabelled(new, first)):
+        raise ValueError(
+            "Each row is a dataset, and the index of the new rows is not that of the first. "
+            "Reindex them, or pass .to_numpy() to pair them by position."
         )
     reduced = problem.reduced.merge(more.reduced)
     return dataclasses.replace(problem, parts=problem.parts + more.parts, reduced=reduced)

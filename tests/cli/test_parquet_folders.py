@@ -111,3 +111,15 @@ def test_parts_that_disagree_on_a_type(tmp_path):
     write(tmp_path / "b.parquet", g=["1"])
     with pytest.raises(ValueError, match="'g' differs in type"):
         jp.File(tmp_path).read(labels=["g"])
+
+
+def test_parts_as_a_script_writes_them(tmp_path):
+    for dose, counts in ((1e-5, [1, 2]), (0.1, [7]), (2.0, [])):
+        (part := tmp_path / f"dose={dose}").mkdir()
+        rows = pd.DataFrame({"g": ["a"] * len(counts), "k": counts})
+        rows.to_parquet(part / "0.parquet")
+    post = jp.fit(jp.Poisson(), tmp_path, y="k", by=["dose", "g"])
+    assert list(post.labels) == [(1e-5, "a"), (0.1, "a")]
+    pd.DataFrame({"g": ["b"], "K": [3]}).to_parquet(part / "1.parquet")
+    with pytest.raises(ValueError, match="spell one column 'k' and 'K'"):
+        jp.fit(jp.Poisson(), tmp_path, y="k", by="g")

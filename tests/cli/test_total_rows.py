@@ -30,8 +30,14 @@ TOTALS = {
     "sorted among the others": ("Ohio,3|Texas,4|Total,12|Utah,5", 4),
     "all, sorted": ("Alabama,3|Alaska,4|All,14|Ohio,5|Utah,2", 4),
     "all": ("All regions,7|a,3|b,4", 2),
+    "shares that round": ("a,33.3|b,33.3|c,33.3|Total,100", 5),
     "after a shop": ("a,3|Total Wine,10|b,4|Total,17|Note,", 5),
     "after shops": ("Total Wine,1|a,3|Total Wine,9|b,4|Total Wine,5|Total 2020,22", 7),
+}
+SUBTOTALS_OF_SOME_GROUPS = {
+    "one group's": ("East,11|East,23|West,37|West,41|West Total,78|North,5", 6),
+    "groups of one have none": ("A,7|E,11|E,23|E Total,34|N,5|W,37|W,41|W Total,78", 5),
+    "a group that is scattered": ("E,11|W,23|E,37|W,41|N,7|Total E,48", 7),
 }
 DATA = [
     "a,3|b,4|Total Wine,8|c,1",
@@ -39,6 +45,9 @@ DATA = [
     "a,600|b,400|All,1001",
     "a,5|Total Wine,5",
     "a,3|b,5|Total,4",
+    "Abbey,1|Acorn,2|All Saints,3|Brook,4|Cedar,1",
+    "BP,3|Esso,2|Shell,4|Total,5|Texaco,1",
+    "a,1|b,1|Total Wine,2|a,2|b,1|Total Wine,3|a,1|b,3|Total Wine,1",
     "a,0|b,0|Total,0",
     "a,3|b,4|Allen,7|Totally,14|Summer,28",
     "a,1|b,2|All,3|a,4|b,5|All,2|a,3|b,3|All,1",
@@ -71,6 +80,14 @@ def test_a_total_is_refused_wherever_it_stands(read, name):
         read(rows)
 
 
+@pytest.mark.parametrize("name", SUBTOTALS_OF_SOME_GROUPS)
+@pytest.mark.parametrize("read", ["whole", "workbook"], indirect=True)
+def test_a_subtotal_that_names_its_group_is_refused(read, name):
+    rows, number = SUBTOTALS_OF_SOME_GROUPS[name]
+    with pytest.raises(ValueError, match=f"Row {number} holds the total"):
+        read(rows)
+
+
 @pytest.mark.parametrize("rows", DATA)
 def test_a_real_label_is_data(read, rows):
     assert list(read(rows)) == [float(row.split(",")[1]) for row in rows.split("|")]
@@ -92,6 +109,13 @@ def test_a_column_that_always_says_total_hides_no_other(tmp_path):
     assert list(jp.File(path).read(["y"])["y"]) == [1, 2, 3]
     path.write_text(path.read_text() + "Total,All,6\nTotal,unknown,\n")
     with pytest.raises(ValueError, match="Row 5 holds the total"):
+        jp.File(path).read(["y"])
+
+
+def test_the_total_of_one_year_among_several(tmp_path):
+    rows = "g,year,y|a,2021,11|a,2022,23|b,2021,37|b,2022,41|Total,2021,48"
+    (path := tmp_path / "f.csv").write_text(rows.replace("|", "\n"))
+    with pytest.raises(ValueError, match="Row 6 holds the total"):
         jp.File(path).read(["y"])
 
 

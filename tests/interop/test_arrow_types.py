@@ -182,3 +182,10 @@ def test_lists_of_unequal_length_are_refused(tmp_path):
     for data, place in ((frame, "position 40"), (path, "Row 41")):
         with pytest.raises(ValueError, match=f"{place}.*differs in length"):
             jp.fit(jp.Multinomial(), data, y="y")
+
+
+def test_nulls_of_a_dictionary_stay_missing_in_a_table_or_a_list_of_columns():
+    column = pa.chunked_array([pa.array([1, None, 30, 1]).dictionary_encode()])
+    close(jp.fit(jp.Poisson(), y=[column, column]).mean()["rate"], 32.5 / 3)
+    post = jp.fit(jp.LinearRegression(), y=[2, 5, 60, 2], x=pa.table({"x": column}), sigma=1)
+    close(post.mean()["beta"], [0, 2], 0, 1e-9)

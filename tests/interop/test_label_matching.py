@@ -153,3 +153,12 @@ def test_new_rows_have_the_levels_of_a_formula(table, name, order):
     post = jp.fit(jp.LinearRegression(), table(twice, [1, 10, 2, 20]), formula="y ~ 0 + C(g)")
     post = post.update(table(second, [3, 30], slice(2)))
     close(np.sort(post.mean()["beta"]), [2, 20])
+
+
+def test_dates_that_mean_other_days_in_the_two_tables_are_refused(tmp_path):
+    (first := tmp_path / "first.csv").write_text("g,y\n31/01/2020,1\n01/02/2020,2\n")
+    (second := tmp_path / "second.csv").write_text("g,y\n01/31/2020,1\n01/02/2020,200\n")
+    with pytest.raises(ValueError, match="the day of a date first"):
+        jp.fit(jp.Poisson(), first, y="y", by="g").update(second)
+    with pytest.raises(ValueError, match="cannot be matched"):
+        jp.fit(jp.Poisson(), {"g": [20200131], "y": [1]}, y="y", by="g").update(first)

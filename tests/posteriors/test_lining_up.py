@@ -46,6 +46,47 @@ def test_a_bound_is_paired_with_the_labels():
     close(post.prob("rate", above=pd.Series({"b": 13, "a": 1})), wanted)
 
 
+def test_a_bound_from_a_frame_is_paired_with_the_labels_of_a_file(tmp_path):
+    rows = ROWS.assign(g=[10, 10, 2, 2])
+    rows.to_csv(tmp_path / "rows.csv")
+    post = jp.fit(jp.Poisson(), tmp_path / "rows.csv", y="k", exposure="t", by="g")
+    wanted = stats.gamma([130.5, 3.5], scale=[1 / 10, 1 / 4]).sf([13, 1])
+    close(post.prob("rate", above=pd.Series({10: 1, 2: 13})), wanted)
+    with pytest.raises(ValueError, match="index of the bound"):
+        post.prob("rate", above=pd.Series({10: 1}))
+
+
+@pytest.mark.parametrize("rows", [ROWS, ROWS.reset_index(drop=True)[::-1]])
+def test_where_each_row_is_a_dataset_its_index_is_its_label(rows):
+    post = jp.fit(jp.Poisson(), rows, y="k", by=jp.each_row)
+    for bound in (rows.k, rows.k[::-1], rows.k.sort_index()):
+        close(post.prob("rate", above=bound), stats.gamma(rows.k + 0.5).sf(rows.k))
+    with pytest.raises(ValueError, match="index of the new rows"):
+        post.update(rows[::-1])
+
+
+def test_a_frame_with_a_dataset_in_each_row():
+    slopes, x = np.array([1.0, 2, 3]), pd.DataFrame({"x": [0.0, 1, 3]})
+    wide = pd.DataFrame(slopes[:, None] * x.x.to_numpy())
+    for y, design in ((wide[::-1], x), (wide[::-1], x[::-1]), (list(wide.T.items()), x[::-1])):
+        y = [series for _, series in y[::-1]] if isinstance(y, list) else y
+        post = jp.fit(jp.LinearRegression(), y=y, x=design, sigma=1)
+        close(post.mean()["beta"][:, 1], slopes[::-1])
+    weights = 1 / (wide + 1) ** 2
+    post = jp.fit(jp.Normal(), y=wide, sigma=(wide + 1).iloc[::-1, ::-1])
+    close(post.mean()["mu"], (weights * wide).sum(axis=1) / weights.sum(axis=1))
+
+
+def test_levels_and_elements_go_by_their_names():
+    rows = pd.DataFrame({"a": [0, 0, 1, 1], "b": [0, 1, 0, 1], "k": [1, 20, 300, 4000]})
+    y, exposure = (rows.groupby(by).k.sum() for by in (["a", "b"], ["b", "a"]))
+    post = jp.fit(jp.Poisson(), y=y, exposure=exposure, by=jp.each_row)
+    close(post.mean()["rate"], 1 + 0.5 / rows.k)
+    prior = jp.priors.Dirichlet(pd.Series({"b": 100, "a": 1}))
+    with pytest.raises(ValueError, match="columns in another order"):
+        jp.fit(jp.Multinomial(), rows, y=["a", "b"], prior=prior)
+
+
 PER_ROW = dict(y=ROWS.k, by=jp.each_row)
 WEIGHTS = pd.Series({"b": 0.1, "a": 0.9})
 
