@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +18,9 @@ UNTRACED = "untraced code"
 _NO_NAMES = jax.make_jaxpr(lambda: ())().jaxpr.debug_info._replace(
     arg_names=None, result_paths=None
 )
-_TAKES_LOG = ("log", "lgamma", "pow", "jit", "pjit")
+_JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
+_JIT = ("jit", "pjit")
+_TAKES_LOG = ("log", "lgamma", "pow", *_JIT)
 _KEEPS_SIGN = ("add", "mul", "div", "integer_pow", "square", "sqrt", "convert_element_type")
 _CHEAP_EXPONENTS = np.arange(-8, 9) / 2
 
@@ -45,7 +48,7 @@ def lifted(closed: Any) -> Lifted:
     A trace cannot tell a captured number from a written one, so both are taken out. Small
     exponents stay, since XLA turns those into products and square roots.
     """
-    body, variables, scalars = closed.jaxpr, list[Any](), list[float]()
+    (body, arrays), variables, scalars = _without_users_jit(closed), list[Any](), list[float]()
 
     def as_variable(equation: Any, position: int) -> Any:
         atom = equation.invars[position]
@@ -63,13 +66,35 @@ def lifted(closed: Any) -> Lifted:
     ]
     logged = _under_logarithms(equations)
     positive = (v in logged and 0 < x < np.inf for v, x in zip(variables, scalars, strict=True))
-    inputs = [*body.constvars, *variables, *body.invars]
+    inputs = [*arrays, *variables, *body.invars]
     return Lifted(
         jaxpr_of(inputs, body.outvars, equations, body.effects),
-        tuple(closed.consts),
+        tuple(arrays.values()),
         np.array(scalars, np.float64),
         tuple(positive),
     )
+
+
+def nested_traces(program: Any) -> Iterator[Any]:
+    """The jaxprs within one that may hold the user's code, and that JAX may have had in a cache.
+
+    Those are all but the bodies of JAX's own functions, such as `jnp.where`.
+    """
+    for equation in program.eqns:
+        for inner in core.jaxprs_in_params(equation.params):
+            is_call = equation.primitive.name in (*_JIT, "custom_jvp_call")
+            if is_call and (inner.debug_info.func_filename or "").startswith(_JAX_FOLDER):
+                yield from nested_traces(inner)
+            else:
+                yield inner
+
+
+def narrow_values(body: Any, arrays: Sequence[Any]) -> int:
+    """How many of the numbers in a jaxpr and its arrays have only 32 bits."""
+    operands = (atom for equation in body.eqns for atom in equation.invars)
+    literals: list[Any] = [atom for atom in operands if isinstance(atom, core.Literal)]
+    scalars = sum(literal.aval.dtype == np.float32 for literal in literals)
+    return scalars + sum(array.size for array in arrays if array.dtype in (np.float32, np.int32))
 
 
 def described(program: Any) -> Iterator[str]:
@@ -92,6 +117,42 @@ def described(program: Any) -> Iterator[str]:
             yield name
             yield from _of_parameter(parameter, _library_function(equation))
     yield from atoms(body.outvars)
+
+
+def _without_users_jit(closed: Any) -> tuple[Any, dict[Any, Any]]:
+    """The jaxpr with the user's jitted helpers written out in it, and its arrays by variable."""
+    equations, arrays = list[Any](), dict[Any, Any]()
+
+    def write_out(program: Any, operands: Sequence[Any]) -> list[Any]:
+        # A helper may be called twice, so each call gets variables of its own.
+        body, constants = program.jaxpr, [core.Var(v.aval) for v in program.jaxpr.constvars]
+        arrays.update(zip(constants, program.consts, strict=True))
+        names = dict(zip([*body.constvars, *body.invars], [*constants, *operands], strict=True))
+
+        def renamed(atoms: Sequence[Any]) -> list[Any]:
+            return [atom if isinstance(atom, core.Literal) else names[atom] for atom in atoms]
+
+        for equation in body.eqns:
+            if _is_users_jit(equation):
+                results = write_out(equation.params["jaxpr"], renamed(equation.invars))
+            else:
+                results = [core.Var(variable.aval) for variable in equation.outvars]
+                equations.append(equation.replace(invars=renamed(equation.invars), outvars=results))
+            names.update(zip(equation.outvars, results, strict=True))
+        return renamed(body.outvars)
+
+    body = closed.jaxpr
+    if not any(map(_is_users_jit, body.eqns)):
+        return body, dict(zip(body.constvars, closed.consts, strict=True))
+    outputs = write_out(closed, body.invars)
+    return jaxpr_of(body.invars, outputs, equations, body.effects), arrays
+
+
+def _is_users_jit(equation: Any) -> bool:
+    if equation.primitive.name not in _JIT:
+        return False
+    program = equation.params["jaxpr"]
+    return bool(program.consts) or not is_library_file(program.jaxpr.debug_info.func_filename or "")
 
 
 def _of_parameter(value: Any, library_function: str | None) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""A user's function as it was at a call: frozen, and traced into a program.
+"""A user's function, traced into a program.
 
 A program has a structure, which selects the compiled code, and numbers, which are data. So a new
 lambda, or a new value of a variable that it reads, gives the right answer and compiles nothing.
@@ -7,7 +7,7 @@ lambda, or a new value of a variable that it reads, gives the right answer and c
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +15,15 @@ import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 
 from jaxpost.core.fingerprint import StandIn, fingerprint
-from jaxpost.core.functions import call_by_name
-from jaxpost.core.jaxprs import UNTRACED, describe_array, described, lifted
+from jaxpost.core.jaxprs import (
+    UNTRACED,
+    describe_array,
+    described,
+    lifted,
+    narrow_values,
+    nested_traces,
+)
 from jaxpost.core.model import Shapes
-from jaxpost.core.snapshot import snapshot
 from jaxpost.core.trees import Shared, Tree
 
 POSITIVE = "positive"
@@ -40,45 +45,11 @@ class Signature(NamedTuple):
     first: tuple[Blank, ...]
 
 
-class Frozen(StandIn):
-    """A copy of a function, or of a model, with all that it read at the moment of a call."""
+class Origin(Protocol):
+    """What a program was traced from, and can be traced from again."""
 
-    def __init__(self, function: Any) -> None:
-        self.function, self._given = snapshot(function), function
-        self.__name__ = getattr(function, "__name__", repr(function))
-        self._programs: dict[Signature, Program] = {}
-
-    @staticmethod
-    def of(function: Any) -> "Frozen":
-        """The function as it is now, unless it was frozen before."""
-        return function if isinstance(function, Frozen) else Frozen(function)
-
-    @property
-    def as_given(self) -> Any:
-        return self._given
-
-    @property
-    def revision(self) -> list[str]:
-        """The digests of its programs, which a checkpoint's pieces must have been made with."""
-        return ["traced", *sorted(program.digest for program in self._programs.values())]
-
-    def program(self, shapes: Shapes, *first: Blank, caller: Caller = call_by_name) -> "Program":
-        """The program for float64 values of these shapes. It is traced only once."""
-        signature = Signature(caller, tuple(sorted(shapes.items())), first)
-        if signature not in self._programs:
-            self._programs[signature] = _traced(self, signature)
-        return self._programs[signature]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A jaxpr does not outlast its version of JAX, so a pickle holds the copied function."""
-        for signature, program in self._programs.items():
-            if _traced(self, signature) != program:
-                raise ValueError(
-                    f"{self.__name__} no longer computes what it did at the call, so the result "
-                    "cannot be stored. It draws random numbers, or reads a very large array or a "
-                    "library's object that has changed. Let it read a copy of what it needs."
-                )
-        return Frozen, (self.function,)
+    def program(self, shapes: Shapes, *first: Blank, caller: Caller = ...) -> "Program":
+        """The program for values of these shapes."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +60,7 @@ class _Structure:
     jaxpr: Any = field(compare=False)
     positive: tuple[bool, ...] = field(compare=False)
     assemble: Callable[[list[Any]], Tree] = field(compare=False)
-    origin: Frozen = field(compare=False)
+    origin: Origin = field(compare=False)
     signature: Signature = field(compare=False)
 
 
@@ -114,9 +85,7 @@ class Program(Shared, StandIn):
     @functools.cached_property
     def digest(self) -> str:
         """Of the structure and the numbers together."""
-        return fingerprint(
-            self._structure.digest, self._scalars, *map(describe_array, self._arrays)
-        )
+        return _digest(self._structure.digest, self._scalars, self._arrays)
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -129,7 +98,7 @@ class Program(Shared, StandIn):
         return self._structure.assemble([each.aval for each in self._structure.jaxpr.outvars])
 
     @property
-    def origin(self) -> Frozen:
+    def origin(self) -> Origin:
         """The function that was traced."""
         return self._structure.origin
 
@@ -162,12 +131,27 @@ class Program(Shared, StandIn):
         return cls(structure, *numbers)
 
 
-def _traced(origin: Frozen, signature: Signature) -> Program:
+class Trace(NamedTuple):
+    """A program, with what tells whether JAX's caches may have put something old into it."""
+
+    program: Program
+    content: str
+    """The program's digest, but for code that runs later: a copy of that never looks the same."""
+    nested: tuple[Any, ...]
+    """The traces of the user's jitted helpers, loops and branches."""
+    narrow_values: int
+    """How many of the numbers that it read have 32 bits."""
+    runs_later: bool
+    """Whether it has a callback or a derivative rule, which JAX has not run yet."""
+
+
+def traced(function: Any, signature: Signature, origin: Origin) -> Trace:
+    """Trace a function, which is the `origin` itself or a copy of it, in float64."""
     results: list[Any] = []
 
     def flat(named: list[jax.Array], *first: jax.Array) -> list[jax.Array]:
         values = {name: value for (name, _), value in zip(signature.shapes, named, strict=True)}
-        leaves, tree = jax.tree.flatten(signature.caller(origin.function, values, *first))
+        leaves, tree = jax.tree.flatten(signature.caller(function, values, *first))
         # A result that is known now, such as the bound of a support, belongs to the structure.
         results.extend([tree, [None if _varies(leaf) else leaf for leaf in leaves]])
         return list(filter(_varies, leaves))
@@ -183,10 +167,19 @@ def _traced(origin: Frozen, signature: Signature) -> Program:
 
     parts = list(described(jaxpr))
     # Code that JAX runs later, such as a callback, is known only by what it was made from.
-    untraced = origin.function if UNTRACED in parts else None
-    digest = fingerprint("\n".join(parts), signature[1:], positive, str(tree), known, untraced)
+    runs_later = UNTRACED in parts
+    outline = fingerprint("\n".join(parts), signature[1:], positive, str(tree), known)
+    digest = fingerprint(outline, function) if runs_later else outline
     structure = _Structure(digest, jaxpr, positive, assemble, origin, signature)
-    return Program(structure, scalars, tuple(a if _is_key(a) else np.array(a) for a in arrays))
+    program = Program(structure, scalars, tuple(a if _is_key(a) else np.array(a) for a in arrays))
+    content = _digest(outline, scalars, arrays) if runs_later else program.digest
+    return Trace(
+        program, content, tuple(nested_traces(closed)), narrow_values(jaxpr, arrays), runs_later
+    )
+
+
+def _digest(structure: str, scalars: Any, arrays: tuple[Any, ...]) -> str:
+    return fingerprint(structure, scalars, *map(describe_array, arrays))
 
 
 def _blank(blank: Blank) -> jax.ShapeDtypeStruct:

@@ -4,16 +4,20 @@ Python looks a global up each time that a function runs, and `copy.deepcopy` doe
 functions. A round trip through cloudpickle would, but it refers to imported functions by name, and
 overwrites the attributes of the user's live classes when it loads them.
 
-Since the copy is made of new objects, JAX's caches know nothing of it. They go by identity, and
-would otherwise supply an old trace of a helper, or the float32 form of a captured array.
+Some objects cannot be copied, and code can tell a copy from its original. So `core.frozen` uses a
+copy only where it computes what the original did.
 """
 
+import abc
+import argparse
 import contextlib
 import copy
 import functools
 import importlib
+import re
+import sys
 import types
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
@@ -24,6 +28,8 @@ from jaxpost.core.libraries import global_names, is_library
 
 _MOST_COPIED = 2**24  # values; a larger array or table is referred to
 _MODULE_ATTRIBUTES = ("__name__", "__package__", "__builtins__")
+_NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
+_READ_NAMES_FROM_TEXT = {"eval", "exec", "globals", "query"}  # the last is pandas'
 
 
 def snapshot(value: Any) -> Any:
@@ -32,7 +38,17 @@ def snapshot(value: Any) -> Any:
     The user's functions, classes, modules, containers, arrays and tables are copied. Installed
     libraries, and other objects of theirs, are referred to.
     """
-    return _Copier().copy(value)
+    return Copier().copy(value)
+
+
+def jitted(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`jax.jit`, in a form whose pickle holds none of the workings of one version of JAX."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return jax.jit(function, **options)(*args, **kwargs)
+
+    return call
 
 
 class ModuleSnapshot:
@@ -48,20 +64,31 @@ class ModuleSnapshot:
         return vars(self)[name]
 
 
-class _Copier:
+class Copier:
     """Copies each object once, so that shared and recursive references stay as they are."""
 
     def __init__(self) -> None:
         # The original is kept beside its copy, so that its id is not reused.
         self._copies: dict[int, tuple[Any, Any]] = {}
+        self.met_jit = False
+        """Whether any of the user's code that it met is under `jax.jit`."""
+        self.is_complete = True
+        """Whether it could copy all of the user's code that it met."""
 
     def copy(self, value: Any, names: Collection[str] = ()) -> Any:
         """The copy. `names` are the attributes that the code at hand may read of a module."""
         if isinstance(value, types.ModuleType):
             return self._module(value, names)
         if id(value) not in self._copies:
-            self._remember(value, self._new(value))
+            try:
+                self._remember(value, self._new(value))
+            except Exception:  # copying runs the user's own hooks, which may raise anything
+                self._remember(value, self._uncopied(value))
         return self._copies[id(value)][1]
+
+    def _uncopied(self, value: Any) -> Any:
+        self.is_complete = False
+        return value
 
     def _remember(self, value: Any, copied: Any) -> Any:
         self._copies[id(value)] = value, copied
@@ -74,10 +101,12 @@ class _Copier:
         if isinstance(value, types.FunctionType):
             return self._function(value)
         if isinstance(value, jax.stages.Wrapped) and not isinstance(value, type):
-            inner = getattr(value, "__wrapped__", None)  # `jit` would remember its first trace
-            return value if inner is None or is_library(value.__module__) else self.copy(inner)
+            return self._jitted(value)
         if isinstance(value, types.MethodType):
             return types.MethodType(self.copy(value.__func__), self.copy(value.__self__))
+        if kind is jax.tree_util.Partial:  # which wraps its function to keep it from merging
+            function = self.copy(getattr(value.func, "fun", value.func))
+            return kind(function, *self.copy(value.args), **self.copy(value.keywords))
         if kind is functools.partial:
             return kind(self.copy(value.func), *self.copy(value.args), **self.copy(value.keywords))
         if kind in (staticmethod, classmethod):
@@ -86,21 +115,36 @@ class _Copier:
             return property(*map(self.copy, (value.fget, value.fset, value.fdel)))
         if isinstance(value, type):
             return self._class(value)
-        if kind in (tuple, set) or (isinstance(value, tuple) and hasattr(kind, "_make")):
-            return getattr(kind, "_make", kind)(map(self.copy, value))
+        if kind in (tuple, set, frozenset):
+            return kind(map(self.copy, value))
+        if isinstance(value, tuple) and hasattr(kind, "_make"):
+            return self.copy(kind)._make(map(self.copy, value))
         if isinstance(value, list | dict):
             return self._container(value)
         holds_code = callable(value) and hasattr(value, "__wrapped__")  # a model, or a custom_jvp
-        if kind is types.SimpleNamespace or holds_code or not is_library(kind.__module__):
+        if kind in _NAMESPACES or holds_code or not is_library(kind.__module__):
             return self._instance(value)
         return value
 
     def _container(self, value: Any) -> Any:
         copied = self._remember(value, copy.copy(value))
-        for key in value if isinstance(value, dict) else range(len(value)):
-            if not isinstance(value[key], int | float | str):
-                copied[key] = self.copy(value[key])
+        if isinstance(value, list):
+            copied[:] = map(self._unless_plain, value)
+        else:
+            copied.clear()
+            for key, item in value.items():  # a key may be a class or a function
+                copied[self._unless_plain(key)] = self._unless_plain(item)
         return copied
+
+    def _unless_plain(self, value: Any) -> Any:
+        return value if isinstance(value, int | float | str) else self.copy(value)
+
+    def _jitted(self, value: Any) -> Any:
+        inner = self.copy(value.__wrapped__)
+        if inner is value.__wrapped__:  # one of a library's own functions
+            return value
+        self.met_jit, state = True, value.__getstate__()
+        return jitted(inner, **{n: state[n] for n in ("static_argnums", "static_argnames")})
 
     def _function(self, function: types.FunctionType) -> types.FunctionType:
         code, namespace = function.__code__, function.__globals__
@@ -109,12 +153,18 @@ class _Copier:
         is_listed = is_library(function.__module__) and "<" not in function.__qualname__
         if installed and (is_listed or not function.__closure__):
             return function
+        if hasattr(function, "dispatch"):  # a copy would share the cache of a `singledispatch`
+            return self._uncopied(function)
+        if not installed and global_names(code) & _READ_NAMES_FROM_TEXT:
+            code = _naming(code, _words_in_text(code) & namespace.keys())
         own = {name: namespace[name] for name in _MODULE_ATTRIBUTES if name in namespace}
         cells = tuple(types.CellType() for _ in function.__closure__ or ())
         copied = types.FunctionType(code, namespace if installed else own, closure=cells)
         self._remember(function, copied)
         names = global_names(code)
         if not installed:
+            imported = (names - namespace.keys()) & sys.modules.keys()
+            self.is_complete &= all(map(is_library, imported))
             own.update({n: self.copy(namespace[n], names) for n in names & namespace.keys()})
         for cell, source in zip(cells, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # the variable has no value yet
@@ -136,33 +186,60 @@ class _Copier:
         return copied
 
     def _class(self, kind: type) -> type:
-        """A class with a metaclass, slots or a registration with JAX cannot be made again."""
-        special = any(
-            name in vars(base)
-            for base in kind.__mro__[:-1]
-            for name in ("__slots__", "__init_subclass__", "__new__")
-        )
-        plain = type(kind) is type and not special and not jax.tree_util.is_tree_node(kind)
-        if is_library(kind.__module__) or not plain:
+        """A class that is registered anywhere when it is made cannot be made again."""
+        if is_library(kind.__module__):
             return kind
+        has_hook = any("__init_subclass__" in vars(base) for base in kind.__mro__[:-1])
+        is_registered = jax.tree_util.is_tree_node(kind) and not issubclass(kind, tuple)
+        if type(kind) not in (type, abc.ABCMeta) or has_hook or is_registered:
+            return self._uncopied(kind)
         bases = tuple(map(self.copy, kind.__bases__))
-        copied = self._remember(kind, type(kind.__name__, bases, {}))
+        slots = {name: value for name, value in vars(kind).items() if name == "__slots__"}
+        copied = self._remember(kind, type(kind)(kind.__name__, bases, slots))  # type: ignore[misc]
         for name, attribute in vars(kind).items():
-            if name not in ("__dict__", "__weakref__"):
+            if name not in ("__dict__", "__weakref__", "_abc_impl", *_slots(kind)):
                 setattr(copied, name, self.copy(attribute))
+        if "__getattr__" in vars(kind) and not (hasattr(kind, "__setstate__") or slots):
+            # Loading a pickle would ask that hook for this method, before it has anything to read.
+            copied.__setstate__ = lambda instance, state: instance.__dict__.update(state)
         return copied
 
     def _instance(self, value: Any) -> Any:
         kind = self.copy(type(value))
-        try:
-            state = vars(value)
-            copied = copy.copy(value) if kind is type(value) else object.__new__(kind)
-        except TypeError:  # its state is not in attributes
+        copied = copy.copy(value) if kind is type(value) else object.__new__(kind)
+        if copied is value:  # as a member of an Enum is
             return value
-        if copied is not value:  # as a member of an Enum is
-            self._remember(value, copied)
-            vars(copied).update(self._each(state))
+        self._remember(value, copied)
+        if hasattr(value, "__dict__"):
+            vars(copied).update(self._each(vars(value)))
+        for name in _slots(kind):
+            with contextlib.suppress(AttributeError):  # the slot is empty
+                object.__setattr__(copied, name, self.copy(object.__getattribute__(value, name)))
         return copied
 
     def _each(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return {name: self.copy(value) for name, value in values.items()}
+
+
+def _slots(kind: type) -> list[str]:
+    """The attributes that an instance of this class keeps outside its `__dict__`."""
+    own = (vars(base) for base in kind.__mro__ if "__slots__" in vars(base))
+    items = (item for attributes in own for item in attributes.items())
+    return [name for name, value in items if isinstance(value, types.MemberDescriptorType)]
+
+
+def _naming(code: types.CodeType, names: Collection[str]) -> types.CodeType:
+    """The same code with an unused lambda that reads these globals, so that pickles keep them."""
+    reader = compile(f"lambda: [{', '.join(sorted(names))}]", code.co_filename, "eval")
+    return code.replace(co_consts=(*code.co_consts, reader))
+
+
+def _words_in_text(code: types.CodeType) -> set[str]:
+    """The words in the strings of some code, any of which may name a variable."""
+    words = set[str]()
+    for constant in code.co_consts:
+        if isinstance(constant, str):
+            words.update(re.findall(r"\w+", constant))
+        elif isinstance(constant, types.CodeType):
+            words |= _words_in_text(constant)
+    return words

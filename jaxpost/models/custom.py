@@ -12,11 +12,11 @@ from jax import Array
 
 from jaxpost.batch.workers import in_float64
 from jaxpost.core.domains import Domain
+from jaxpost.core.frozen import Frozen
 from jaxpost.core.functions import call_by_name, check_arguments
 from jaxpost.core.messages import unknown
 from jaxpost.core.mistakes import UserFunctionError
 from jaxpost.core.model import OUTCOME, Input, Model, Shapes, Values
-from jaxpost.core.program import Frozen
 from jaxpost.core.status import Cause
 from jaxpost.models.foreign import support_of
 from jaxpost.models.traced import TracedModel

@@ -11,10 +11,11 @@ from jax import Array
 
 from jaxpost.batch.chunks import map_datasets
 from jaxpost.core.domains import Domain
+from jaxpost.core.frozen import Frozen
 from jaxpost.core.functions import check_arguments
 from jaxpost.core.messages import unknown
 from jaxpost.core.model import Model, Shapes, Values, check_model
-from jaxpost.core.program import Frozen, Program
+from jaxpost.core.program import Program
 from jaxpost.core.space import Space
 from jaxpost.core.trees import Tree, static
 from jaxpost.information.probes import far_points, near_points

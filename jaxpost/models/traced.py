@@ -12,8 +12,9 @@ from jax import Array
 
 from jaxpost.core.domains import Domain
 from jaxpost.core.fingerprint import StandIn
+from jaxpost.core.frozen import Frozen
 from jaxpost.core.model import OUTCOME, Input, Model, Shapes, Values
-from jaxpost.core.program import Frozen, Program
+from jaxpost.core.program import Program
 from jaxpost.core.status import Cause
 from jaxpost.core.trees import Tree
 from jaxpost_kernels.sobol_keys import sobol_keys
@@ -54,28 +55,9 @@ class TracedModel(Model, StandIn):
 
         A sampler is slow to trace, so it is left out unless `draws` or a vector outcome needs it.
         """
+        with origin.together():
+            programs = _programs(origin, shapes, draws)
         model = origin.function
-        own = {name: domain.shape for name, domain in model.parameters.items()}
-        own |= {name: shapes[name] for name in model.inputs if name in shapes}
-        support = origin.program(own, caller=_support)
-        outcome = support.outline.shape
-        if shapes.get(OUTCOME, outcome) != outcome:
-            raise ValueError(
-                f"An outcome of {model.name} has shape {outcome}, but those in y have shape "
-                f"{shapes[OUTCOME]}."
-            )
-        samples = model.sampler is not None and (draws or bool(outcome))
-        quasi_sample = None
-        if samples and outcome:
-            with contextlib.suppress(NotImplementedError):  # as from jax.random.poisson
-                quasi_sample = origin.program(own, _sobol_key, caller=_sample)
-        programs = _Programs(
-            support,
-            origin.program(own, outcome, caller=_log_density),
-            origin.program(own, outcome, caller=_log_tails) if model.has_log_tails else None,
-            origin.program(own, _plain_key, caller=_sample) if samples else None,
-            quasi_sample,
-        )
         declared = tuple(model.parameters.items()), tuple(model.inputs.items())
         return TracedModel(_Declaration(*declared, model.outcome_ndim, origin), programs)
 
@@ -158,6 +140,31 @@ class TracedModel(Model, StandIn):
     def _source(self) -> Any:
         """The frozen model. Only the host may ask it: compiled code serves others like it too."""
         return self.declaration.origin.function
+
+
+def _programs(origin: Frozen, shapes: Shapes, draws: bool) -> _Programs:
+    model = origin.function
+    own = {name: domain.shape for name, domain in model.parameters.items()}
+    own |= {name: shapes[name] for name in model.inputs if name in shapes}
+    support = origin.program(own, caller=_support)
+    outcome = support.outline.shape
+    if shapes.get(OUTCOME, outcome) != outcome:
+        raise ValueError(
+            f"An outcome of {model.name} has shape {outcome}, but those in y have shape "
+            f"{shapes[OUTCOME]}."
+        )
+    samples = model.sampler is not None and (draws or bool(outcome))
+    quasi_sample = None
+    if samples and outcome:
+        with contextlib.suppress(NotImplementedError):  # as from jax.random.poisson
+            quasi_sample = origin.program(own, _sobol_key, caller=_sample)
+    return _Programs(
+        support,
+        origin.program(own, outcome, caller=_log_density),
+        origin.program(own, outcome, caller=_log_tails) if model.has_log_tails else None,
+        origin.program(own, _plain_key, caller=_sample) if samples else None,
+        quasi_sample,
+    )
 
 
 def _support(model: Model, values: Values) -> Domain:

@@ -12,8 +12,8 @@ from jax import Array
 
 from jaxpost.batch.chunks import map_datasets
 from jaxpost.batch.workers import in_float64
+from jaxpost.core.frozen import Frozen
 from jaxpost.core.model import Model, Values
-from jaxpost.core.program import Frozen
 from jaxpost.core.space import Space
 from jaxpost.core.trees import take
 from jaxpost.distributions.base import Law

@@ -133,7 +133,9 @@ def prior(model: Model, rule: Any, /, *, inputs: Values | None = None, **known: 
     A name on one parameter holds the others fixed, and drops the factors that depend on those
     alone. Inputs and fixed parameters are bound as in `fisher`.
     """
-    setting, rule = _setting(model, known, inputs), named.frozen(rule)
+    setting = _setting(model, known, inputs)
+    # A function cannot be traced until the model has a size, by when its variables may differ.
+    rule = named.frozen(snapshot(rule) if setting.awaits_size else rule)
     return Prior(setting, lambda each: assemble(each, rule), named.describe(rule), rule)
 
 

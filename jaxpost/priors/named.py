@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxpost.core.frozen import Frozen
 from jaxpost.core.messages import unknown
-from jaxpost.core.program import Frozen
 
 NAMES = ("independence", "jeffreys", "reference", "flat")
 DEFAULT = "independence"

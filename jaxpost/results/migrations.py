@@ -6,7 +6,7 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
-from jaxpost.core.program import Frozen
+from jaxpost.core.frozen import Frozen
 from jaxpost.families.base import Conjugate
 from jaxpost.priors import named
 from jaxpost.priors.assembly import Setting

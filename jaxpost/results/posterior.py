@@ -12,8 +12,8 @@ import pandas as pd
 
 from jaxpost import plots
 from jaxpost.batch.devices import on_own_devices, using
+from jaxpost.core.frozen import Frozen
 from jaxpost.core.model import Values
-from jaxpost.core.program import Frozen
 from jaxpost.core.status import Cause, tally, warn_of
 from jaxpost.engines.derived import DerivedSolution
 from jaxpost.engines.solution import SEE_PROBLEMS, Solution

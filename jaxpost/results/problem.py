@@ -12,8 +12,8 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxpost.core.frozen import Frozen
 from jaxpost.core.model import OUTCOME, Model, Values
-from jaxpost.core.program import Frozen
 from jaxpost.core.space import Space
 from jaxpost.core.trees import Tree, take
 from jaxpost.data import streaming, streams

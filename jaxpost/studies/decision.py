@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxpost.core.frozen import Frozen
 from jaxpost.core.model import Shapes
-from jaxpost.core.program import Frozen
 from jaxpost.results.axes import Axes
 from jaxpost.results.posterior import Posterior
 from jaxpost.studies.arms import Arms, Experiments, warn_of_experiments

@@ -1,11 +1,15 @@
 """A call means what its functions meant at that moment, whatever they read and however."""
 
+import abc
+import argparse
+import collections
 import dataclasses
 import functools
 import importlib
 import pickle
 import sys
 import types
+import typing
 
 import cloudpickle
 import jax
@@ -17,7 +21,7 @@ import pytest
 from scipy import stats
 
 import jaxpost as jp
-from jaxpost.core.program import Frozen
+from jaxpost.core.frozen import Frozen
 from tests.support.checks import close
 
 HOURS = [3.0, 8, 12, 20, 7]  # under the prior exp(-k rate), the rate is Gamma(6, 50 + k)
@@ -54,12 +58,94 @@ HOLDERS = {
         "def f(x): return jax.pure_callback(g, jax.ShapeDtypeStruct((), x.dtype), x)",
         "k = 7.0",
     ),
+    "static jit": (
+        "k = 1\n@functools.partial(jax.jit, static_argnums=1)\n"
+        "def g(x, n): return sum(k * x for _ in range(n))\ndef f(x): return g(x, 1) + g(0.0, 2)",
+        "k = 7",
+    ),
+    "inline jit": ("k = 1\nf = jax.jit(lambda x: k * x, inline=True)", "k = 7"),
+    "jit of a float": (
+        "k = 1.0\ng = jax.jit(lambda w: w.sum())\ndef f(x): return g(k) * x",
+        "k = 7.0",
+    ),
+    "jit of an array": ("k = np.ones(2)\nf = jax.jit(lambda x: (k * x).mean())", "k[:] = 7"),
+    "jitted method": (
+        "k = 1\nclass K:\n @functools.partial(jax.jit, static_argnums=0)\n"
+        " def m(self, x): return k * x\nf = K().m",
+        "k = 7",
+    ),
+    "attribute hook": (
+        "class K:\n def __init__(self): self.d = {'a': 1}\n"
+        " def __getattr__(self, name): return self.d[name]\nk = K()\ndef f(x): return k.a * x",
+        "k.d['a'] = 7",
+    ),
+    "jax's partial": ("k = 1\nf = jax.tree_util.Partial(jax.jit(lambda x: k * x))", "k = 7"),
+    "abstract class": (
+        "k = 1\ng = jax.jit(lambda x: k * x)\n"
+        "class K(abc.ABC):\n def __call__(self, x): return g(x)\nf = K()",
+        "k = 7",
+    ),
+    "named tuple": (
+        "k = 1\nclass K(typing.NamedTuple):\n a: float\n def m(self, x): return k * self.a * x\n"
+        "f = K(1.0).m",
+        "k = 7",
+    ),
+    "slots": (
+        "@dataclasses.dataclass(slots=True)\nclass K:\n a: float\n"
+        "k = K(1.0)\ndef f(x): return k.a * x",
+        "k.a = 7.0",
+    ),
+    "options": ("k = argparse.Namespace(a=1)\ndef f(x): return k.a * x", "k.a = 7"),
+    "class as key": (
+        "class K: pass\nk, table = K(), {K: 1}\ndef f(x): return table.get(type(k), 0) * x",
+        "table[K] = 7",
+    ),
+    "function as key": (
+        "def g(): pass\ntable = {g: 1}\ndef f(x): return table.get(g, 0) * x",
+        "table[g] = 7",
+    ),
+    "eval": ("k = 1\ndef f(x): return eval('k * x')", "k = 7"),
+    "globals": ("k = 1\ndef f(x): return globals().get('k', 0) * x", "k = 7"),
+    "query": (
+        "k, rows = 1, pd.DataFrame({'a': [1, 7]})\n"
+        "def f(x): return rows.query('a == @k').a.sum() * x",
+        "k = 7",
+    ),
     "recursion": ("k = 1\ndef f(x, n=2): return f(x, n - 1) if n else k * x", "k = 7"),
 }
 
 
+# Code that no copy can stand in for, or that reaches JAX's caches through such code.
+UNCOPIED = {
+    "dispatch": (
+        "class K: a = 1\ng = functools.singledispatch(lambda k: 0)\ng.register(K, lambda k: k.a)\n"
+        "k = K()\ndef f(x): return g(k) * x",
+        "K.a = 7",
+    ),
+    "library's container": (
+        "class K: a = 1\nheld = collections.deque([K()])\n"
+        "def f(x): return isinstance(held[0], K) * K.a * x",
+        "K.a = 7",
+    ),
+    "jit in a container": (
+        "k = 1\nheld = collections.deque([jax.jit(lambda x: k * x)])\ndef f(x): return held[0](x)",
+        "k = 7",
+    ),
+    "pytree": (
+        "k = 1\n@jax.tree_util.register_dataclass\n@dataclasses.dataclass(frozen=True)\n"
+        "class K:\n a: float\n @jax.jit\n def __call__(self, x): return k * self.a * x\nf = K(1.0)",
+        "k = 7",
+    ),
+    "branch in a hooked class": (
+        "k = 1.0\ndef g(x): return k * x\nclass A:\n def __init_subclass__(cls): pass\n"
+        "class K(A):\n def __call__(self, x): return jax.lax.cond(x > 0, g, g, x)\nf = K()",
+        "k = 7.0",
+    ),
+}
+
+
 def notebook(cell):
-    modules = dataclasses, functools, jax, types
+    modules = abc, argparse, collections, dataclasses, functools, jax, types, typing
     names = {"__name__": "__main__", "np": np, "pd": pd, **{m.__name__: m for m in modules}}
     exec(cell, names)
     return names
@@ -76,6 +162,38 @@ def test_a_program_holds_a_value_however_it_was_read(cell, change, x64):
     run = jax.jit(lambda program: program(x=2.0))
     assert [run(before), run(after)] == [2, 14]
     assert pickle.loads(cloudpickle.dumps(before))(x=2.0) == 2
+
+
+@pytest.mark.portability
+@pytest.mark.parametrize(("cell", "change"), UNCOPIED.values(), ids=UNCOPIED)
+def test_what_cannot_be_copied_is_still_read_at_the_call(cell, change, x64):
+    names = notebook(cell)
+    before = Frozen(names["f"]).program({"x": ()})
+    assert before.origin.program({"x": (), "unused": ()})(x=2.0, unused=0) == 2
+    exec(change, names)
+    after = Frozen(names["f"]).program({"x": ()})
+    assert [before(x=2.0), after(x=2.0)] == [2, 14]
+    for later in (lambda: pickle.dumps(before), lambda: before.origin.program({"x": (1,)})):
+        with pytest.raises(ValueError, match="no longer computes what it did"):
+            later()
+
+
+@pytest.mark.portability
+@pytest.mark.parametrize("shape", [(), (2,)])
+@pytest.mark.parametrize("use", ["lambda x: (k + x).min()", "g"])
+def test_an_array_that_jax_has_read_in_float32_keeps_its_digits(shape, use):
+    names = notebook(
+        f"k = np.full({shape}, 1700000001.0)\ng = jax.jit(lambda x: (k + x).min())\ng(1.0)"
+    )
+    with jax.enable_x64(True):
+        assert float(Frozen(eval(use, names)).program({"x": ()})(x=0.0)) == 1700000001
+
+
+def test_a_number_in_a_jitted_helper_is_data():
+    names = notebook("k = 1.5\ng = jax.jit(lambda x: k * x)\ndef f(x): return g(x) + g(-x)")
+    before = Frozen(names["f"]).program({"x": ()})
+    names["k"] = 2.5
+    assert jax.tree.structure(Frozen(names["f"]).program({"x": ()})) == jax.tree.structure(before)
 
 
 def test_a_derivative_rule_is_read_at_the_call(x64):
@@ -192,6 +310,19 @@ def test_a_pickle_holds_an_imported_prior_as_it_was(use, tmp_path, monkeypatch):
     stored = pickle.dumps(jp.fit(jp.Exponential(), y=HOURS, prior=prior))
     imported(5000)
     close(pickle.loads(stored).mean()["rate"], 6 / 60, 1e-4)
+
+
+def test_loading_tells_when_a_module_that_a_function_imports_has_changed(tmp_path, monkeypatch):
+    (tmp_path / "own_settings.py").write_text("k = 10.0")
+    monkeypatch.syspath_prepend(tmp_path)
+    settings = importlib.import_module("own_settings")
+    names = notebook("def f(x):\n import own_settings\n return own_settings.k * x")
+    stored = cloudpickle.dumps(Frozen(names["f"]).program({"x": ()}))
+    with jax.enable_x64(True):
+        assert pickle.loads(stored)(x=2.0) == 20
+    settings.k = 11.0
+    with pytest.warns(jp.JaxpostWarning, match="does not compute what it did when it was saved"):
+        pickle.loads(stored)
 
 
 def test_a_result_that_could_not_be_made_again_is_not_stored():
