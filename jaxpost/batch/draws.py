@@ -188,7 +188,7 @@ def _trace_one(structure: Any, leaves: Tree) -> tuple[dict[str, tuple[int, ...]]
         stream = Stream(zero, zero, zero[None], zero)
         drawn = sampler.draw(lambda _: stream)
         found.append(
-            ({name: values.shape[:-1] for name, values in drawn.items()}, stream.slots_used)
+            ({name: values.shape[:-1] for name, values in drawn.items()}, stream.used["uniform"])
         )
 
     in_float64(lambda: jax.eval_shape(record, jax.tree.unflatten(structure, leaves)))

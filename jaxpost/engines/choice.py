@@ -1,6 +1,7 @@
 """Draws from a mixture of solutions: a component by its share, then a draw from that one."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ from jaxpost.engines.rules.mcmc import Hamiltonian
 from jaxpost.engines.samplers import Fixed, missing
 from jaxpost.engines.solution import FarPoints, Solution
 from jaxpost.engines.subset import subset
+from jaxpost_kernels.streams import Source
 
 _BLOCK_VALUES = 2**23  # in the samplers of all components together
 _UNROLLED = 4
@@ -35,12 +37,23 @@ class Choice:
     """The running sum of the components' shares."""
 
     def draw(self, sources: Sources) -> dict[str, Array]:
-        """Draws by name."""
+        """All components, and any prior without components, draw from the same first numbers."""
         source = sources(0)
+        start, furthest = dict(source.used), Counter(source.used)
+
+        def from_the_start(_: Any) -> Source:
+            source.used = dict(start)
+            return source
+
+        for stack in self.stacks:
+            jax.eval_shape(lambda one: one.draw(from_the_start), take(stack, 0))
+            furthest |= Counter(source.used)
+        source.used.update(furthest)
         chosen = jnp.searchsorted(self.areas[:-1], ndtr(source.normal()), method="compare_all")
-        drawn: dict[str, Array] = {}
+        end, drawn = source.used, dict[str, Array]()
         for stack, numbers in zip(self.stacks, self.numbers, strict=True):
-            drawn = _overlaid(drawn, stack, numbers, chosen, lambda _: source)
+            drawn = _overlaid(drawn, stack, numbers, chosen, from_the_start)
+        source.used = end
         return drawn
 
 

@@ -29,6 +29,9 @@ class Source(Protocol):
     far: bool
     """Whether the normals may lie beyond ±8.6, where quick approximations no longer hold."""
 
+    used: dict[str, int]
+    """How many numbers of each kind it has handed out. Setting this back repeats them."""
+
     def normal(self, shape: Shape = ()) -> Array:
         """Standard normals."""
 
@@ -49,7 +52,7 @@ class Stream:
         rotated = (dataset << 32) | (dataset >> 32)
         self._key = splitmix(splitmix(seed, jnp.zeros_like(seed)), rotated ^ lane)
         self._draws = draws
-        self.slots_used = 0
+        self.used = {"uniform": 0}
 
     def normal(self, shape: Shape = ()) -> Array:
         """Standard normals by Box and Muller's transform; they reach ±8.57."""
@@ -58,8 +61,8 @@ class Stream:
 
     def uniform(self, shape: Shape = ()) -> Array:
         """Uniforms with 52 random bits, never 0 or 1."""
-        slots = self.slots_used + jnp.arange(math.prod(shape), dtype=jnp.uint64)
-        self.slots_used += len(slots)
+        slots = self.used["uniform"] + jnp.arange(math.prod(shape), dtype=jnp.uint64)
+        self.used["uniform"] += len(slots)
         starts = splitmix(self._key, slots.reshape(*shape, 1))
         return _open_unit(splitmix(*jnp.broadcast_arrays(starts, self._draws)))
 

@@ -27,6 +27,19 @@ def test_a_density_that_ends_between_two_nodes_is_inverted(edge, x64):
     close(found, law.ppf([0.025, 0.5, 0.975]), 0, 0.01 * law.std())
 
 
+def test_no_draw_lies_beyond_the_hard_edge_of_a_prior():
+    def between(mu):
+        return jnp.where((mu > 0) & (mu < 2), 0.0, -jnp.inf)
+
+    post, sd = jp.fit(jp.Normal(), y=[1.9, 2.4], sigma=1, prior=between), 0.5**0.5
+    law, found = (
+        stats.truncnorm(-2.15 / sd, -0.15 / sd, 2.15, sd),
+        post.derive(root=lambda mu: mu**0.5),
+    )
+    assert found.status == "OK"
+    close(found.mean()["root"], law.expect(np.sqrt), 0, 1e-3)
+
+
 @pytest.fixture(scope="module")
 def thin_ridge():
     return jp.fit(jp.Weibull(), y=[1, 2, 3, 4, 5] + [6] * 100, event=[1] * 5 + [0] * 100)

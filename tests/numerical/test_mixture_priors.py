@@ -131,3 +131,14 @@ def test_the_power_of_a_mixture_keeps_its_narrow_component():
     # The derivative of a mean in the power is its covariance with the log-prior.
     slope = density @ ((rate - density @ rate) * log_prior)
     close(found["mean"]["prior power"], slope, 0, 0.01 * np.sqrt(np.cov(rate, aweights=density)))
+
+
+def test_a_mixture_shares_its_random_numbers_with_its_components():
+    parts = [jp.priors.Beta(2, 2), jp.priors.Beta(40, 10)]
+    post = jp.sweep(jp.Binomial(), y=[7], trials=10, priors=[*parts, Mixture(parts, [0.5, 0.5])])
+    first, second, mixed = post.sample(20_000, seed=0)["p"]
+    is_first = np.isclose(mixed, first, 1e-12, 0)
+    close(mixed[~is_first], second[~is_first])
+    shares = special.softmax([stats.betabinom(10, *ab).logpmf(7) for ab in ((2, 2), (40, 10))])
+    close(is_first.mean(), shares[0], 0, 0.01)
+    assert stats.kstest(mixed[is_first], stats.beta(9, 5).cdf).pvalue > 1e-3

@@ -159,4 +159,8 @@ def _quantiles(logs: Array, count: int) -> Array:
     invert = jnp.vectorize(
         lambda roots: Cumulative.of_any_shape(roots).quantile(areas), signature="(n)->(k)"
     )
-    return jnp.nan_to_num(invert(roots_of(logs)), nan=0.5)
+    # A density may end abruptly between two nodes, and no draw may lie beyond that end.
+    nodes, inside = np.linspace(0, 1, logs.shape[-1]), logs > -jnp.inf
+    first = jnp.where(inside, nodes, 1.0).min(axis=-1, keepdims=True)
+    last = jnp.where(inside, nodes, 0.0).max(axis=-1, keepdims=True)
+    return jnp.nan_to_num(jnp.clip(invert(roots_of(logs)), first, last), nan=0.5)
