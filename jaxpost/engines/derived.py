@@ -177,7 +177,7 @@ class DerivedSolution(Solution):
             array.fill(np.nan)
         found = _Estimate(values, np.full(count, np.nan), np.zeros(count))
         for positions, sampler in self.samplers(_POINT_COUNTS[-1]):
-            found.draw_error[positions] = error_of(sampler)
+            found.draw_error[positions] = error_of(sampler, derived=True)
             if len(pending := np.flatnonzero(has_numbers(self.causes[positions]))):
                 self._refine(question, found, positions[pending], taken(sampler, pending))
         return found

@@ -154,7 +154,7 @@ class NumericalSolution(Solution):
                 integrals.settings, (solved.sum(), *integrals.settings.shape)
             )
             areas = integrals.shares[solved].cumsum(axis=1)
-            exact = np.zeros(len(areas))
+            exact = np.zeros((len(areas), 2))
             yield np.flatnonzero(solved), Mixture(None, areas, settings, exact, self._space)
         if len(failed := np.flatnonzero(~solved)):
             yield failed, missing(len(failed), self.shapes)

@@ -51,13 +51,16 @@ def _by_component(
     for start in range(0, len(result.error), length):
         some = result.take(slice(start, start + length))
         group, shares = some.components, some.marginals.shares
-        found, error = _drawn(*_members(source, some, rule), rule, count), np.zeros(len(shares))
+        found, errors = (
+            _drawn(*_members(source, some, rule), rule, count),
+            np.zeros((len(shares), 2)),
+        )
         if isinstance(rule, Grid):
-            error = _grid_errors(source, some, found, trials[0 if finer else -1])
+            errors = _grid_errors(source, some, found, trials[0 if finer else -1])
         settings = np.broadcast_to(group.settings, (len(shares), *group.settings.shape))
         areas = shares.cumsum(axis=1)
-        sampler = Mixture(group.by_dataset(found), areas, settings, error, source.space)
-        done = (error <= _MARGIN * draw_tolerance(source.tolerance)) | (finer is None)
+        sampler = Mixture(group.by_dataset(found), areas, settings, errors, source.space)
+        done = (errors.max(axis=1) <= _MARGIN * draw_tolerance(source.tolerance)) | (finer is None)
         pending.append(start + np.flatnonzero(~done))
         if done.any():
             yield group.positions[done], sampler if done.all() else take(sampler, done)
@@ -100,11 +103,12 @@ def _drawn(members: Targets, survey: Survey, rule: Rule, count: int) -> Tree:
 
 
 def _grid_errors(source: Source, result: Result, draws: Tree, points: int | None) -> np.ndarray:
-    """By dataset, from the grids of its components."""
+    """The two errors of `draw_error` for each dataset, from the grids of its components."""
     curves, shares = revisits.marginals(source, result)
     flat = jax.tree.map(lambda leaf: leaf.reshape(shares.size, *leaf.shape[2:]), curves)
     trial = Trial.of(source.space.size, points)
     shared = Static(source.space.continuous), trial
     cost = max(trial.scores.size, draws.fractions[-1][0].size / 8)
     errors = map_datasets(draw_error, draws, flat, shared=shared, cost=cost)
-    return np.where(shares > 0, shares * errors.reshape(shares.shape), 0.0).sum(axis=1)
+    shares = shares[..., None]
+    return np.where(shares > 0, shares * errors.reshape(len(shares), -1, 2), 0.0).sum(axis=1)

@@ -25,8 +25,8 @@ class Mixture:
     """Leaves lead with the components."""
     areas: Any
     settings: Any
-    error: Any
-    """Of the draws, in posterior sds, as far as that is not the error of the posterior itself."""
+    errors: Any
+    """The two of `draw_error`, which come on top of the error of the posterior itself."""
     space: Space = static()
 
     def draw(self, sources: Sources) -> dict[str, Array]:
@@ -90,10 +90,13 @@ def missing(count: int, shapes: Shapes) -> Fixed:
     return Fixed(np.full((count, elements, 1), np.nan), tuple(shapes.items()))
 
 
-def error_of(sampler: Sampler) -> np.ndarray | float:
-    """By dataset: the largest error of the numerical draws within a sampler, in posterior sds."""
+def error_of(sampler: Sampler, *, derived: bool = False) -> np.ndarray | float:
+    """By dataset: the largest error of the numerical draws within a sampler, in posterior sds.
+
+    With `derived`, it also covers functions of the draws that are steep at an edge of the density.
+    """
     nodes = jax.tree.leaves(sampler, lambda node: isinstance(node, Mixture))
-    errors = [node.error for node in nodes if isinstance(node, Mixture)]
+    errors = [node.errors[..., : 1 + derived] for node in nodes if isinstance(node, Mixture)]
     return np.max([e.reshape(len(e), -1).max(axis=1) for e in errors], axis=0, initial=0.0)
 
 

@@ -17,6 +17,9 @@ _NEIGHBOURS = np.arange(-2, 4)
 _LAGRANGE = np.vander(np.arange(_REFINEMENT) / _REFINEMENT, 6) @ np.linalg.inv(
     np.vander(_NEIGHBOURS)
 )
+_NEARER = np.heaviside(_REFINEMENT / 2 - np.arange(_REFINEMENT), 0.5)  # to the node before
+# A jump is a fall by 37 in the log-density from one node to the next, after one by less than 3.6.
+_JUMP, _SLOPE = 0.1, 0.8
 _FIFTH_DIFFERENCE = (-1, 5, -10, 10, -5, 1)
 _LONGEST_SCAN = 160  # up to here, comparing with every node beats a binary search
 
@@ -54,7 +57,8 @@ class Cumulative(NamedTuple):
     @staticmethod
     def of(roots: Array) -> "Cumulative":
         """From the roots of a density at evenly spaced nodes, on a finer grid."""
-        return Cumulative._of_density(_refined(roots, _ROOT)[0])
+        roots, inside = _continued(roots)
+        return Cumulative._of_density(inside * _refined(roots, _ROOT)[0])
 
     @staticmethod
     def of_any_shape(roots: Array) -> "Cumulative":
@@ -63,9 +67,10 @@ class Cumulative(NamedTuple):
         There the 16th root has a corner, and the overshoot beside it is raised to the 16th power.
         So each cell takes that root or the 4th, whichever has the smaller estimated error.
         """
+        roots, inside = _continued(roots)
         usual, usual_error = _refined(roots, _ROOT)
         milder, milder_error = _refined(roots ** (_ROOT // _MILD_ROOT), _MILD_ROOT)
-        return Cumulative._of_density(jnp.where(milder_error < usual_error, milder, usual))
+        return Cumulative._of_density(inside * jnp.where(milder_error < usual_error, milder, usual))
 
     @staticmethod
     def _of_density(density: Array) -> "Cumulative":
@@ -121,6 +126,12 @@ class Curve(NamedTuple):
         masses = self.roots**_ROOT
         return masses / masses.sum()
 
+    @property
+    def edge_area(self) -> Array:
+        """The area that is in doubt because the density ends somewhere between two nodes."""
+        is_past = jnp.pad(self.roots == 0, 1)
+        return jnp.where(is_past[:-2] | is_past[2:], self.weights, 0.0).max() / 2
+
     def quantile(self, area: Array) -> Array:
         """The points with these areas below them."""
         return self.axis.position(Cumulative.of(self.roots).quantile(area))[0]
@@ -129,6 +140,28 @@ class Curve(NamedTuple):
 def roots_of(log_masses: Array) -> Array:
     """What a curve interpolates, along the last axis."""
     return jnp.exp((log_masses - log_masses.max(axis=-1, keepdims=True)) / _ROOT)
+
+
+def _continued(roots: Array) -> tuple[Array, Array]:
+    """The roots, held level past each jump to nothing; and a mask for the finer grid.
+
+    A polynomial through a jump, such as the end of a uniform prior, would overshoot. The mask puts
+    the jump halfway between two nodes, where the trapezoid rule has it too.
+    """
+    count, reach = len(roots), _NEIGHBOURS[-1]
+
+    def moved(values: Array, steps: int) -> Array:
+        return jnp.pad(values, reach, mode="edge")[reach - steps : reach - steps + count]
+
+    level = jnp.zeros(count)
+    for way in (1, -1):
+        is_last = (moved(roots, -way) < _JUMP * roots) & (roots > _SLOPE * moved(roots, way))
+        for steps in range(1, reach + 1):
+            level = jnp.maximum(level, moved(jnp.where(is_last, roots, 0.0), way * steps))
+    is_past = roots <= _JUMP * level
+    inside = jnp.where(is_past, 0.0, 1.0)
+    mask = inside[:, None] * _NEARER[None] + moved(inside, -1)[:, None] * (1 - _NEARER[None])
+    return jnp.where(is_past, level, roots), mask.ravel()[: _REFINEMENT * (count - 1) + 1]
 
 
 def _refined(roots: Array, power: int) -> tuple[Array, Array]:

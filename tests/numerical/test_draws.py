@@ -27,17 +27,21 @@ def test_a_density_that_ends_between_two_nodes_is_inverted(edge, x64):
     close(found, law.ppf([0.025, 0.5, 0.975]), 0, 0.01 * law.std())
 
 
-def test_no_draw_lies_beyond_the_hard_edge_of_a_prior():
+def test_a_prior_with_hard_edges():
     def between(mu):
         return jnp.where((mu > 0) & (mu < 2), 0.0, -jnp.inf)
 
-    post, sd = jp.fit(jp.Normal(), y=[1.9, 2.4], sigma=1, prior=between), 0.5**0.5
-    law, found = (
-        stats.truncnorm(-2.15 / sd, -0.15 / sd, 2.15, sd),
-        post.derive(root=lambda mu: mu**0.5),
-    )
-    assert found.status == "OK"
-    close(found.mean()["root"], law.expect(np.sqrt), 0, 1e-3)
+    means = np.random.default_rng(0).uniform(-0.5, 2.5, 40)
+    post = jp.fit(jp.Normal(), y=means[:, None], sigma=0.5, prior=between)
+    laws = [stats.truncnorm(-2 * mean, 2 * (2 - mean), mean, 0.5) for mean in means]
+    assert set(post.status) == {"OK"}
+    within_tolerance(post.summary()[NUMBERS], list(map(summary_of, laws)))
+    found = post.derive(log=lambda mu: jnp.log(mu))  # steep at the edge, and NaN past it
+    assert (found.status == "OK").mean() >= 0.95
+    for row, law in zip(found.summary().to_dict("records"), laws, strict=True):
+        mean = law.expect(np.log)
+        sd = law.expect(lambda mu, mean=mean: (np.log(mu) - mean) ** 2) ** 0.5
+        within_tolerance([row[n] for n in NUMBERS], [mean, sd, *np.log(summary_of(law)[2:])])
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +62,7 @@ def test_a_quantity_across_a_thin_curved_ridge(thin_ridge):
 
 def test_draws_that_no_grid_can_settle_are_flagged(thin_ridge, monkeypatch):
     monkeypatch.setattr(redrawing, "_TRIAL_POINTS", (None,))
-    monkeypatch.setattr(redrawing, "draw_error", lambda *_: jnp.asarray(0.02))
+    monkeypatch.setattr(redrawing, "draw_error", lambda *_: jnp.array([0.02, 0]))
     monkeypatch.setattr(thin_ridge._solution, "_kept_samplers", {})
     with pytest.warns(jp.JaxpostWarning, match="these draws miss the tolerance"):
         thin_ridge.sample(10, seed=0)

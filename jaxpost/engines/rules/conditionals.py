@@ -39,16 +39,19 @@ class Conditionals:
     """(coordinates - 1, coordinates - 1, outer nodes): the steps of one sd within each slice."""
     fractions: tuple[Array, ...]
     """How far along each axis a quantile lies, by the nodes of the earlier axes and by score."""
+    edge_area: Array
+    """That of the outer axis's curve."""
 
     @staticmethod
     def of(outer: Axis, inner: Axis, centres: Array, bases: Array, logs: Array) -> "Conditionals":
         """From the log masses of the nodes, with an axis for each coordinate."""
-        fractions = list[Array]()
+        fractions, by_slice = list[Array](), jax.nn.logsumexp(logs.reshape(len(logs), -1), axis=1)
         while logs.ndim:
             count = _OUTER_SCORES if logs.ndim == 1 else min(3 * logs.shape[-1], _MOST_SCORES)
             fractions.insert(0, _quantiles(logs, count))
             logs = jax.nn.logsumexp(logs, axis=-1)
-        return Conditionals(outer, inner, centres, bases, tuple(fractions))
+        edge_area = Curve.of(outer, by_slice).edge_area
+        return Conditionals(outer, inner, centres, bases, tuple(fractions), edge_area)
 
     def free(self, source: Source) -> Array:
         """(coordinates, draws)."""
@@ -81,9 +84,8 @@ class Conditionals:
     def halved(self) -> "Conditionals":
         """With every other slice and every other line within it."""
         tables = tuple(t[(slice(None, None, 2),) * (t.ndim - 1)] for t in self.fractions)
-        return Conditionals(
-            self.outer, self.inner, self.centres[..., ::2], self.bases[..., ::2], tables
-        )
+        centres, bases = self.centres[..., ::2], self.bases[..., ::2]
+        return Conditionals(self.outer, self.inner, centres, bases, tables, self.edge_area)
 
 
 class Trial(NamedTuple):
@@ -106,7 +108,10 @@ class Trial(NamedTuple):
 
 
 def draw_error(shared: tuple[Static, Trial], draws: Conditionals, marginals: Curve) -> Array:
-    """An estimate of the error of one target's draws, in posterior sds. Traceable.
+    """Estimates of the errors of one target's draws, in posterior sds. Traceable.
+
+    The first is that of the parameters. The second is what a hard edge of the density may add in a
+    function that is steep there, such as a log: the area in doubt, as a shift of a normal's limits.
 
     The marginals come from other grids, and so check the whole construction. They cannot see a
     shift across a thin ridge, which is judged by how much it grows when slices are left out.
@@ -123,7 +128,9 @@ def draw_error(shared: tuple[Static, Trial], draws: Conditionals, marginals: Cur
         stretch = jnp.abs(trial.weights @ ((other - own) * centred)) / variance
         # Linear interpolation is four times as wrong at twice the step.
         errors.append((shift + 2 * stretch) / 3)
-    return jnp.nan_to_num(jnp.stack(errors).max(), nan=jnp.inf)
+    areas = jax.vmap(lambda curve: curve.edge_area)(marginals).at[0].set(draws.edge_area)
+    at_edge = areas.max() / jax.scipy.stats.norm.pdf(_CHECKED[0])
+    return jnp.nan_to_num(jnp.stack([jnp.stack(errors).max(), at_edge]), nan=jnp.inf)
 
 
 def _marginal_error(space: Space, free: Array, weights: Array, marginals: Curve) -> Array:
