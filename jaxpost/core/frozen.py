@@ -27,13 +27,14 @@ _CHECKED_AT = (0.37, 1.0)  # the values of all arguments, at which a loaded func
 class Frozen(StandIn):
     """A function, or a model, with all that it read at the moment of a call.
 
-    Whoever makes one must ask for its first program within that call.
+    Whoever makes one must ask for its first program within that call. Unless the copy
+    `is_complete`, a later program can be had only while the user's variables stay as they are.
     """
 
     def __init__(self, function: Any) -> None:
         copier = Copier()
         self.function, self._given = copier.copy(function), function
-        self._has_jit, self._is_complete = copier.met_jit, copier.is_complete
+        self._has_jit, self.is_complete = copier.met_jit, copier.is_complete
         self.__name__ = getattr(function, "__name__", repr(function))
         self._traces: dict[Signature, Trace] = {}
         self._is_at_call = False
@@ -90,7 +91,7 @@ class Frozen(StandIn):
             return original
         copy = self._attempt(self.function, signature)
         if copy and set(map(id, copy.nested)) & set(map(id, original.nested)):
-            self._is_complete = False  # both reach a cache through something that was not copied
+            self.is_complete = False  # both reach a cache through something that was not copied
         elif copy and (copy.content == original.content or _is_wider(copy, original)):
             return copy
         with _without_caches():
@@ -118,7 +119,7 @@ class Frozen(StandIn):
 
     def _is_sealed(self, function: Any) -> bool:
         """Whether this is a copy that reaches none of the user's live code."""
-        return function is self.function and self._is_complete
+        return function is self.function and self.is_complete
 
     def _attempt(self, function: Any, signature: Signature) -> Trace | None:
         """None if it raises, as a copy does that lacks something."""

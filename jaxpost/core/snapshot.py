@@ -14,6 +14,7 @@ import contextlib
 import copy
 import functools
 import importlib
+import operator
 import re
 import sys
 import types
@@ -131,9 +132,11 @@ class Copier:
         if isinstance(value, list):
             copied[:] = map(self._unless_plain, value)
         else:
-            copied.clear()
-            for key, item in value.items():  # a key may be a class or a function
-                copied[self._unless_plain(key)] = self._unless_plain(item)
+            keys = list(map(self._unless_plain, value))  # a key may be a class or a function
+            if any(map(operator.is_not, keys, value)):
+                copied.clear()
+            for key, item in zip(keys, list(value.values()), strict=True):
+                copied[key] = self._unless_plain(item)
         return copied
 
     def _unless_plain(self, value: Any) -> Any:

@@ -57,6 +57,9 @@ class TracedModel(Model, StandIn):
         """
         with origin.together():
             programs = _programs(origin, shapes, draws)
+            if not origin.is_complete:  # later may be too late; `predict` reports any fault
+                with contextlib.suppress(Exception):
+                    _programs(origin, shapes, draws=True)
         model = origin.function
         declared = tuple(model.parameters.items()), tuple(model.inputs.items())
         return TracedModel(_Declaration(*declared, model.outcome_ndim, origin), programs)

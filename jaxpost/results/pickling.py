@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import cloudpickle
+import jax
 import numpy as np
 
 from jaxpost.core.status import JaxpostWarning
@@ -48,4 +49,6 @@ class _Pickler(cloudpickle.Pickler):
         """A broadcast array stays as small as it was given."""
         if type(value) is np.ndarray and compact(value).size < value.size:
             return np.broadcast_to, (compact(value), value.shape)
+        if isinstance(value, jax.core.Tracer):  # left behind by a function that logs its arguments
+            return type(None), ()
         return super().reducer_override(value)

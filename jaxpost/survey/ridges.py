@@ -31,6 +31,7 @@ _MIDDLE, _BEYOND = 16.0, np.array([6, 18, 2e3, 4e6])
 _NOISY_LOG, _NOISY_STATION, _MORE_NUDGES = 32.0, 6, np.array([1.3, 1.7, 2.3, 2.9, 3.7])
 _RESOLVED_LOGIT = 30.0
 _DENSE_STATIONS = 96
+_NEGLIGIBLE = 22.0  # a drop in the log of the marginal density
 _STEPS, _DIAGONAL_FROM = 8, 6
 _OVERFLOW_FROM, _UNDERFLOW_FROM = 300.0, 8.0
 
@@ -173,6 +174,9 @@ def _follow(
         & resolved
         & (noise < 2e-3 + 1e-5 * jnp.abs(drops))
     )
+    if dense:  # a grid must reach across a gap in the prior, if there is mass beyond it
+        has_mass_beyond = lax.cummax((sound & (drops < _NEGLIGIBLE)).astype(int), reverse=True) > 0
+        sound |= (middle[: len(own)] == -jnp.inf) & has_mass_beyond
     trusted = jnp.where(sound | (distances == 0), len(own), np.arange(len(own))).min()
 
     reach = jnp.where(is_real, jnp.log1p(distances / sd), distances)
@@ -276,9 +280,9 @@ def extent(ridge: Ridges, log_weights: Any, drop: float) -> Array:
     )
     # Before a steep flank the chord falls short, and a parabola from the last station is safer.
     parabola = distances[last] * drop**0.5 / near
-    found = jnp.where(
-        after < count, jnp.fmax(chord, parabola), jnp.where(last > 0, parabola, jnp.inf)
-    )
+    found = jnp.where(after < count, jnp.fmax(chord, parabola), parabola)
+    # A flank before the first station may be a cliff, anywhere up to there.
+    found = jnp.where(last > 0, found, jnp.inf)
     return jnp.clip(found, distances[last], distances[after])
 
 

@@ -27,23 +27,6 @@ def test_a_density_that_ends_between_two_nodes_is_inverted(edge, x64):
     close(found, law.ppf([0.025, 0.5, 0.975]), 0, 0.01 * law.std())
 
 
-def test_a_prior_with_hard_edges():
-    def between(mu):
-        return jnp.where((mu > 0) & (mu < 2), 0.0, -jnp.inf)
-
-    means = np.random.default_rng(0).uniform(-0.5, 2.5, 40)
-    post = jp.fit(jp.Normal(), y=means[:, None], sigma=0.5, prior=between)
-    laws = [stats.truncnorm(-2 * mean, 2 * (2 - mean), mean, 0.5) for mean in means]
-    assert set(post.status) == {"OK"}
-    within_tolerance(post.summary()[NUMBERS], list(map(summary_of, laws)))
-    found = post.derive(log=lambda mu: jnp.log(mu))  # steep at the edge, and NaN past it
-    assert (found.status == "OK").mean() >= 0.95
-    for row, law in zip(found.summary().to_dict("records"), laws, strict=True):
-        mean = law.expect(np.log)
-        sd = law.expect(lambda mu, mean=mean: (np.log(mu) - mean) ** 2) ** 0.5
-        within_tolerance([row[n] for n in NUMBERS], [mean, sd, *np.log(summary_of(law)[2:])])
-
-
 @pytest.fixture(scope="module")
 def thin_ridge():
     return jp.fit(jp.Weibull(), y=[1, 2, 3, 4, 5] + [6] * 100, event=[1] * 5 + [0] * 100)

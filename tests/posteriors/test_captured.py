@@ -251,6 +251,24 @@ def test_a_finished_model_predicts_with_its_own_values_and_new_inputs():
     close([draws.mean(), draws.std()], [14, 5**0.5], 0.02)
 
 
+def test_a_model_that_cannot_be_copied_still_predicts_with_its_own_values():
+    class Noisy(numpyro.distributions.Normal):
+        def __init__(self, loc):
+            super().__init__(loc, noise)
+
+    noise = 2.0
+    model = jp.model(mu=jp.real)(lambda mu: Noisy(mu))
+    post = jp.fit(model, y=[1.0, 3, 5, 7], prior="flat")
+    noise = 100.0
+    close(post.predict(20_000, seed=0).std(), 5**0.5, 0.02)
+
+
+def test_a_function_that_logs_its_arguments_can_be_stored():
+    seen = []
+    post = BASE.derive(z=lambda rate: seen.append(rate) or 2 * rate)
+    close(pickle.loads(pickle.dumps(post)).mean()["z"], 0.2, 1e-3)
+
+
 def test_a_change_of_parameters_is_read_at_each_call():
     unit = 3.0
     model = jp.reparameterise(jp.Exponential(), lambda t: {"rate": unit * t}, t=jp.positive)

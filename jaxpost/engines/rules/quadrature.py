@@ -33,7 +33,7 @@ from jaxpost_kernels.lanes import any_lane
 
 _MARGIN, _CAUTION = 0.02, 400
 _MOST_DRAW_NODES = 2**21
-_SPARSE_UP_TO = 33  # inner nodes
+_SPARSE_INNER, _SPARSE_OUTER = 33, 257  # a grid with more nodes follows the ridges closely
 
 
 class Slices(NamedTuple):
@@ -65,7 +65,8 @@ class Grid(Rule):
 
     @property
     def detail(self) -> Detail:
-        return Detail.DENSE if self.inner > _SPARSE_UP_TO else Detail.SPARSE
+        is_sparse = self.inner <= _SPARSE_INNER and self.outer <= _SPARSE_OUTER
+        return Detail.SPARSE if is_sparse else Detail.DENSE
 
     def nodes(self, size: int) -> int:
         return size * self.outer * self.inner ** (size - 1)
@@ -234,7 +235,8 @@ LADDERS = {
 def _beyond_the_ends(shares: Array) -> Array:
     """The mass past each end of the outer axis, if it goes on falling as it does there."""
     ends, inside = shares[:, [0, -1]], shares[:, [1, -2]]
-    ratio = jnp.where(ends < 0.98 * inside, ends / inside, 0.98)
+    slowest = 1 - 0.5 / shares.shape[1]  # a level end counts as going on for twice the axis
+    ratio = jnp.where(ends < slowest * inside, ends / inside, slowest)
     beyond = ends * (0.5 + ratio / (1 - ratio))
     return jnp.matmul(beyond, np.eye(shares.shape[1])[[0, -1]], precision="highest")
 
