@@ -29,6 +29,7 @@ from jaxpost.core.libraries import global_names, is_library
 
 _MOST_COPIED = 2**24  # values; a larger array or table is referred to
 _MODULE_ATTRIBUTES = ("__name__", "__package__", "__builtins__")
+_JITTED = type(jax.jit(lambda: None))
 _NAMESPACES = (types.SimpleNamespace, argparse.Namespace)
 _READ_NAMES_FROM_TEXT = {"eval", "exec", "globals", "query"}  # the last is pandas'
 
@@ -101,7 +102,7 @@ class Copier:
             return value.copy() if value.size <= _MOST_COPIED else value[:]
         if isinstance(value, types.FunctionType):
             return self._function(value)
-        if isinstance(value, jax.stages.Wrapped) and not isinstance(value, type):
+        if kind is _JITTED:
             return self._jitted(value)
         if isinstance(value, types.MethodType):
             return types.MethodType(self.copy(value.__func__), self.copy(value.__self__))

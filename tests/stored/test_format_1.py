@@ -20,6 +20,8 @@ WINS = np.array([3.0, 4, 1, 2, 5, 6])  # in the order of the labels, out of 10 e
 
 def opened(name):
     (path,) = [*FOLDER.glob(f"{name}.pickle"), *FOLDER.glob(f"{name}.py3{sys.version_info[1]}.*")]
+    if b"StringDtype" in path.read_bytes():
+        pytest.importorskip("pandas", "3", reason="pandas 3 stored the labels")
     return pickle.loads(path.read_bytes())
 
 
