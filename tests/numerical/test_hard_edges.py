@@ -12,13 +12,13 @@ NUMBERS = ["mean", "sd", "median", "lower", "upper"]
 MEANS = np.random.default_rng(0).uniform(-0.5, 2.5, 30)
 
 
-def fitted(gap, outside):
+def fitted(gap, outside, means=MEANS):
     """Under a prior that is level on (0, 2), but for a gap of this half-width around 1."""
 
     def prior(mu):
         return jnp.where((mu > 0) & (mu < 2) & (abs(mu - 1) >= gap), 0.0, outside)
 
-    return jp.fit(jp.Normal(), y=MEANS[:, None], sigma=0.5, prior=prior)
+    return jp.fit(jp.Normal(), y=means[:, None], sigma=0.5, prior=prior)
 
 
 def summary_of(mean, gap, function=float):
@@ -61,9 +61,7 @@ def test_draws_lie_on_both_sides_of_a_gap():
 
 
 def test_a_large_penalty_in_place_of_minus_infinity():
-    post = jp.fit(jp.Normal(), y=[0.05], sigma=0.5, prior=lambda mu: jnp.where(mu > 0, 0.0, -1e10))
-    law = stats.truncnorm(-0.1, np.inf, 0.05, 0.5)
-    assert post.status == "OK"
-    within_tolerance(
-        post.summary()[NUMBERS], [law.mean(), law.std(), *law.ppf([0.5, 0.025, 0.975])]
-    )
+    means = np.linspace(0.01, 0.2, len(MEANS))  # so that the peak is close to the edge
+    post = fitted(0.0, -1e10, means)
+    assert set(post.status) == {"OK"}
+    within_tolerance(post.summary()[NUMBERS], [summary_of(mean, 0) for mean in means])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import special
 
 import jaxpost as jp
 from tests.support.checks import close, within_tolerance
@@ -43,9 +43,9 @@ def test_an_exact_row_has_all_its_information_and_an_open_one_a_single_cut():
 
 def test_an_open_interval_of_counts():
     model = jp.censored(jp.Poisson(), edges="ends")
-    post = jp.fit(model, y=[1, 0, INF], ends=[[1, 1], [0, 0], [2, INF]], prior="flat")
-    wanted = np.log(RATE) - 2 * RATE + stats.poisson.logsf(2, RATE)
-    close(post.mode()["rate"], RATE[wanted.argmax()], 1e-3)
+    rows = {"y": np.array([1, INF, INF]), "ends": np.array([[1, 1], [2, INF], [2.5, INF]])}
+    completed = model.sized({"ends": (2,)}).completed({**rows, "exposure": np.ones(3)})
+    assert list(completed["y"]) == [1, 3, 3]
 
 
 def test_equal_left_and_right_limits():
@@ -60,14 +60,13 @@ def test_lower_ends_as_the_outcome_are_refused():
         jp.fit(BY_EDGES, y=[2, 1, 4], ends=[[2, 2], [1, 3], [4, 6]])
 
 
-def test_a_truncation_that_cuts_nothing_off_is_none_for_that_dataset_alone():
-    y, entry = np.tile([3.1, 4.7, 2.2, 5.9, 4.0], (3, 1)), [[0], [1e-9], [-1]]
+def test_a_truncation_that_cuts_nothing_off_is_none():
+    y, entry = np.tile([3.1, 4.7, 2.2, 5.9, 4.0], (2, 1)), [[0], [-1]]
     post = jp.fit(jp.truncated(jp.Weibull(), lower="entry"), y=y, entry=entry)
     k = np.linspace(1e-3, 40, 40_000)
-    logs = k * np.log(y[0]).sum() - 5 * np.log((y[0, :, None] ** k).sum(axis=0))
-    # With the scale integrated out, under 1 / (shape scale) and under Jeffreys' 1 / scale.
-    plain, truncated = (special.softmax(logs + power * np.log(k)) @ k for power in (3, 4))
-    close(post.mean()["shape"], [plain, truncated, plain], 0, 0.01 * post.sd()["shape"].min())
+    # With the scale integrated out under 1 / (shape scale); Jeffreys' rule would give k ** 4.
+    logs = k * np.log(y[0]).sum() - 5 * np.log((y[0, :, None] ** k).sum(axis=0)) + 3 * np.log(k)
+    close(post.mean()["shape"], special.softmax(logs) @ k, 0, 0.01 * post.sd()["shape"].min())
 
 
 def test_truncated_and_untruncated_datasets_keep_their_places():

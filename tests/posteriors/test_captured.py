@@ -251,16 +251,15 @@ def test_a_finished_model_predicts_with_its_own_values_and_new_inputs():
     close([draws.mean(), draws.std()], [14, 5**0.5], 0.02)
 
 
-def test_a_model_that_cannot_be_copied_still_predicts_with_its_own_values():
+def test_a_model_that_cannot_be_copied_still_draws_with_its_own_values(x64):
     class Noisy(numpyro.distributions.Normal):
         def __init__(self, loc):
             super().__init__(loc, noise)
 
     noise = 2.0
-    model = jp.model(mu=jp.real)(lambda mu: Noisy(mu))
-    post = jp.fit(model, y=[1.0, 3, 5, 7], prior="flat")
-    noise = 100.0
-    close(post.predict(20_000, seed=0).std(), 5**0.5, 0.02)
+    at_call = jp.model(mu=jp.real)(lambda mu: Noisy(mu)).sized({})
+    noise, key = 100.0, jax.random.key(0)
+    close(at_call.for_draws({}).sampler(key, {"mu": 1.0}), 1 + 2 * jax.random.normal(key))
 
 
 def test_a_function_that_logs_its_arguments_can_be_stored():
