@@ -122,7 +122,7 @@ class Frozen(StandIn):
         return function is self.function and self.is_complete
 
     def _attempt(self, function: Any, signature: Signature) -> Trace | None:
-        """None if it raises, as a copy does that lacks something."""
+        """The trace, or None if the function raises, as a copy may that lacks a variable."""
         with contextlib.suppress(Exception):
             return traced(function, signature, self)
         return None

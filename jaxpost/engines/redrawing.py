@@ -51,10 +51,8 @@ def _by_component(
     for start in range(0, len(result.error), length):
         some = result.take(slice(start, start + length))
         group, shares = some.components, some.marginals.shares
-        found, errors = (
-            _drawn(*_members(source, some, rule), rule, count),
-            np.zeros((len(shares), 2)),
-        )
+        found = _drawn(*_members(source, some, rule), rule, count)
+        errors = np.zeros((len(shares), 2))
         if isinstance(rule, Grid):
             errors = _grid_errors(source, some, found, trials[0 if finer else -1])
         settings = np.broadcast_to(group.settings, (len(shares), *group.settings.shape))

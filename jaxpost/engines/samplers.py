@@ -26,7 +26,7 @@ class Mixture:
     areas: Any
     settings: Any
     errors: Any
-    """The two of `draw_error`, which come on top of the error of the posterior itself."""
+    """The errors, in posterior sds, of the draws and of functions that are steep at an edge."""
     space: Space = static()
 
     def draw(self, sources: Sources) -> dict[str, Array]:

@@ -131,7 +131,7 @@ class ParquetCells(Cells):
         return pa.nulls(batch.num_rows, kind)
 
     def _schema_of(self, part: Path) -> tuple[pa.Schema, int]:
-        """With the number of its rows."""
+        """The schema of one file of the dataset, and the number of its rows."""
         try:
             with open_parquet(part) as file:
                 return _written_schema(file), file.metadata.num_rows

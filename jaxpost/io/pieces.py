@@ -67,10 +67,10 @@ def _filled(cells: Cells, positions: dict[str, int]) -> Iterator[_Rows]:
         if len(kept := np.flatnonzero(~blank)):
             columns = {name: c.take(kept) if blank.any() else c for name, c in columns.items()}
             named = total_names.named_rows(batch)
-            groups = [
-                each.moved(np.cumsum(~blank) - 1) for each in subtotals.candidates(batch, named)
-            ]
+            groups = list(subtotals.candidates(batch, named))
             if blank.any():
+                places = np.cumsum(~blank) - 1
+                groups = [each.moved(places) for each in groups]
                 named = {name: np.searchsorted(kept, rows) for name, rows in named.items()}
             yield _Rows(columns, done + kept, named, groups)
         done += len(blank)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxpost.io.total_names import BARE, Names
-from jaxpost.io.totals import Total, are_equal
+from jaxpost.io.totals import Total, are_equal, scalar_columns
 from jaxpost.io.typed import is_string
 
 _TRIED = 8  # named rows of a kind in each batch
@@ -33,7 +33,7 @@ class Subtotals(NamedTuple):
     @np.errstate(all="ignore")
     def first(self, numbers: Mapping[str, np.ndarray], places: np.ndarray) -> Total | None:
         """The first that is a subtotal in some numeric column, if enough of them are."""
-        for column in (each for values in numbers.values() for each in _columns(values)):
+        for _, column in scalar_columns(numbers):
             sums = [
                 Total(int(places[row]), "with the same label as")
                 for row, terms in self.groups
@@ -68,7 +68,3 @@ def _rows(column: pa.Array, label: object, excluded: np.ndarray) -> np.ndarray:
     if not (label and isinstance(label, str) and is_string(column.type)):
         return np.empty(0, int)
     return np.flatnonzero(np.asarray(pc.equal(column, label).fill_null(False)) & ~excluded)
-
-
-def _columns(values: np.ndarray) -> np.ndarray:
-    return values.reshape(len(values), -1).T

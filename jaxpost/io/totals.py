@@ -35,7 +35,7 @@ class Totals:
     @np.errstate(all="ignore")
     def add(self, numbers: Mapping[str, np.ndarray], names: Names, places: np.ndarray) -> None:
         """Take in the next run: its numeric columns, its named rows and each row's place."""
-        for key, column in _scalar_columns(numbers):
+        for key, column in scalar_columns(numbers):
             before, tallies = self._sums.get(key, np.zeros(3)), self._tallies.setdefault(key, {})
             given = ~np.isnan(column)
             values = column if given.all() else np.where(given, column, 0.0)
@@ -179,9 +179,10 @@ def are_equal(values: np.ndarray, sums: np.ndarray, bare: bool) -> np.ndarray:
     return equal & ~(near & (values == np.rint(values)) & (sums == np.rint(sums)))
 
 
-def _scalar_columns(
+def scalar_columns(
     numbers: Mapping[str, np.ndarray],
 ) -> Iterator[tuple[tuple[str, int], np.ndarray]]:
+    """Each column of single numbers, with its name and its place within a column of vectors."""
     for name, column in numbers.items():
         for element, values in enumerate(column.reshape(len(column), -1).T):
             yield (name, element), values

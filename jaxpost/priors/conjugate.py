@@ -32,7 +32,7 @@ class ConjugatePrior(ABC):
     """The indexes of the hyperparameters that came as a Series, for `fit` to check."""
 
     element_indexes: ClassVar[Sequence[pd.Index]] = ()
-    """The same for vectors of hyperparameters, whose indexes name a parameter's elements."""
+    """The indexes of vector hyperparameters that came as a Series; they name the elements."""
 
     def __post_init__(self) -> None:
         if any(getattr(value, "dims", None) for value in self.hyperparameters.values()):

@@ -58,7 +58,7 @@ class Problem:
     """Of the likelihood and of the prior."""
     formula: Formula | None = None
     files: tuple[Path, ...] = ()
-    """That were read, and so must not be written."""
+    """The files that were read, and so must not be written."""
     row_index: pd.Index | None = None
     """The pandas index of the rows, where each row is a dataset."""
 

@@ -14,6 +14,7 @@ from jax import Array
 from jaxpost.core.domains import Interval, is_infinite
 from jaxpost.core.space import Space
 from jaxpost.core.status import Cause, first_cause
+from jaxpost.survey.peaks import NEGLIGIBLE_DROP
 from jaxpost.survey.ridges import Paths, Ridges, trace
 from jaxpost.targets.target import Peak, Target
 
@@ -21,7 +22,7 @@ from jaxpost.targets.target import Peak, Target
 _TOO_SLOW, _FAST_ENOUGH = 1.05, 1.3
 _LEAST_REACH, _PLUNGE = 2.5, 12.0
 _LEAST_RATE, _AMPLE_REACH = 0.3, 15.0
-_BUMP, _NEGLIGIBLE = 1.0, 22.0
+_BUMP = 1.0
 
 
 class Tail(IntEnum):
@@ -66,7 +67,7 @@ def judged(space: Space, ridges: Ridges) -> Probe:
         (worst == Tail.ENDLESS, Cause.ENDLESS_TAIL), (worst == Tail.UNCLEAR, Cause.UNCLEAR_TAIL)
     )
     logs, index = ridges.log_marginals, np.arange(1, paths.reach.shape[-1])
-    rises = (jnp.diff(logs) > _BUMP) & (logs[..., 1:] > logs[..., :1] - _NEGLIGIBLE)
+    rises = (jnp.diff(logs) > _BUMP) & (logs[..., 1:] > logs[..., :1] - NEGLIGIBLE_DROP)
     bumpy = (rises & (index[None, None] < paths.trusted[..., None])).any()
     return Probe(ridges, cause, jnp.moveaxis(verdicts[1:] > Tail.FALLS, 0, -1), bumpy)
 

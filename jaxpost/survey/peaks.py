@@ -18,6 +18,8 @@ from jaxpost_kernels.climb import FLOOR, climb, rounding_noise, trials_at_once
 MOST_PEAKS = 8
 NUDGE = 1e-4
 """In sds: the step across which rounding is measured."""
+NEGLIGIBLE_DROP = 22.0
+"""What lies this far below the peak, in log-density or log mass, changes no answer."""
 FINEST_WIDTH = 1e-13
 """Relative to its place. Rounding makes a peak of anything narrower."""
 
@@ -25,7 +27,7 @@ _QUICK_STEPS, _THOROUGH_STEPS, _POLISHING_STEPS = 32, 250, 60
 _ENOUGH = 0.03
 _LBFGS_FROM, _LBFGS_STEPS = 12, 150
 _RESTARTS = 18
-_NEGLIGIBLE, _APART = 22.0, 7.0  # a drop in log mass, and a distance in sds
+_APART = 7.0  # a distance in sds
 _LONGEST_LOG_STEP = 8.0
 _NUDGES = 8
 _VALLEY = 1.0
@@ -163,14 +165,14 @@ def _by_lbfgs(target: Target, start: Array) -> Array:
 def _stands_out(target: Target, peak: Peak, points: Array) -> Array:
     both = jnp.hstack([points, (points + peak.point[:, None]) / 2])
     drops, halfway = jnp.split(peak.height - target.heights(both), 2)
-    return ((drops < _NEGLIGIBLE) & ~(halfway < drops + _VALLEY)).any()
+    return ((drops < NEGLIGIBLE_DROP) & ~(halfway < drops + _VALLEY)).any()
 
 
 def _distinct(peaks: Peak, mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The positions of up to `MOST_PEAKS` peaks that lie apart, and how many there are in all."""
     rows, left = (
         np.arange(len(mass)),
-        np.where(mass > mass.max(axis=1, keepdims=True) - _NEGLIGIBLE, mass, -np.inf),
+        np.where(mass > mass.max(axis=1, keepdims=True) - NEGLIGIBLE_DROP, mass, -np.inf),
     )
     chosen, counts = (
         np.repeat(mass.argmax(axis=1)[:, None], MOST_PEAKS + 1, axis=1),

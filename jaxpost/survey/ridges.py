@@ -17,7 +17,7 @@ from jax import Array, lax
 from jaxpost.core.domains import Interval
 from jaxpost.core.space import Space
 from jaxpost.survey import starts
-from jaxpost.survey.peaks import FINEST_WIDTH, NUDGE
+from jaxpost.survey.peaks import FINEST_WIDTH, NEGLIGIBLE_DROP, NUDGE
 from jaxpost.targets.target import Peak, Target
 from jaxpost_kernels.climb import FLOOR, climb, rounding_noise, trials_at_once
 from jaxpost_kernels.curves import sinh_cosh
@@ -31,7 +31,6 @@ _MIDDLE, _BEYOND = 16.0, np.array([6, 18, 2e3, 4e6])
 _NOISY_LOG, _NOISY_STATION, _MORE_NUDGES = 32.0, 6, np.array([1.3, 1.7, 2.3, 2.9, 3.7])
 _RESOLVED_LOGIT = 30.0
 _DENSE_STATIONS = 96
-_NEGLIGIBLE = 22.0  # a drop in the log of the marginal density
 _STEPS, _DIAGONAL_FROM = 8, 6
 _OVERFLOW_FROM, _UNDERFLOW_FROM = 300.0, 8.0
 
@@ -175,7 +174,8 @@ def _follow(
         & (noise < 2e-3 + 1e-5 * jnp.abs(drops))
     )
     if dense:  # a grid must reach across a gap in the prior, if there is mass beyond it
-        has_mass_beyond = lax.cummax((sound & (drops < _NEGLIGIBLE)).astype(int), reverse=True) > 0
+        has_mass = sound & (drops < NEGLIGIBLE_DROP)
+        has_mass_beyond = lax.cummax(has_mass.astype(int), reverse=True) > 0
         sound |= (middle[: len(own)] == -jnp.inf) & has_mass_beyond
     trusted = jnp.where(sound | (distances == 0), len(own), np.arange(len(own))).min()
 

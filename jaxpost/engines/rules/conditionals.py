@@ -40,12 +40,13 @@ class Conditionals:
     fractions: tuple[Array, ...]
     """How far along each axis a quantile lies, by the nodes of the earlier axes and by score."""
     edge_area: Array
-    """That of the outer axis's curve."""
+    """The probability that is in doubt where the density ends abruptly along the outer axis."""
 
     @staticmethod
     def of(outer: Axis, inner: Axis, centres: Array, bases: Array, logs: Array) -> "Conditionals":
         """From the log masses of the nodes, with an axis for each coordinate."""
-        fractions, by_slice = list[Array](), jax.nn.logsumexp(logs.reshape(len(logs), -1), axis=1)
+        by_slice = jax.nn.logsumexp(logs.reshape(len(logs), -1), axis=1)
+        fractions = list[Array]()
         while logs.ndim:
             count = _OUTER_SCORES if logs.ndim == 1 else min(3 * logs.shape[-1], _MOST_SCORES)
             fractions.insert(0, _quantiles(logs, count))
