@@ -5,6 +5,8 @@ import jax
 import pytest
 from hypothesis import settings
 
+from jaxpost.batch.compiling import forget_executables
+
 os.environ["MPLBACKEND"] = "agg"
 jax.config.update("jax_num_cpu_devices", 3)
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -20,6 +22,7 @@ def _shared_compilations(tmp_path_factory):
     """The workers, and the modules that each goes through, compile many of the same kernels."""
     base = tmp_path_factory.getbasetemp()
     folder = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    os.environ["JAXPOST_CACHE"] = str(folder / "cache")
     jax.config.update("jax_compilation_cache_dir", str(folder / "compiled"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 
@@ -27,7 +30,7 @@ def _shared_compilations(tmp_path_factory):
 @pytest.fixture(autouse=True, scope="module")
 def _bounded_memory():
     yield
-    jax.clear_caches()
+    forget_executables()
     gc.collect()
 
 

@@ -13,8 +13,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxpost.batch.chunks import padded
+from jaxpost.batch.compiling import compiled
 from jaxpost.batch.devices import current, using
-from jaxpost.batch.launching import compiled, devices_for, run_chunks
+from jaxpost.batch.launching import devices_for, run_chunks
 from jaxpost.batch.memory import check_room
 from jaxpost.batch.processes import agreed_seed
 from jaxpost.batch.workers import in_float64

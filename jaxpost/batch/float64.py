@@ -15,7 +15,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
 from jaxpost.batch.chunks import chunk_length
-from jaxpost.batch.launching import compiled
+from jaxpost.batch.compiling import compiled
+from jaxpost.batch.workers import own_settings
 
 _FEW_POINTS = 64
 
@@ -64,12 +65,12 @@ def _shape(points: Any, *, function: Float64Function) -> Any:
 
 
 def _execute(points: Array, *, function: Float64Function) -> Array:
-    with jax.enable_x64(True):
-        return compiled(function.run, hurried=len(points) <= _FEW_POINTS)(points)
+    with own_settings():
+        return compiled(function.run, unoptimised=len(points) <= _FEW_POINTS)(points)
 
 
 def _lower(context: Any, points: Any, *, function: Float64Function) -> Any:
-    with jax.enable_x64(True):
+    with own_settings():
         return mlir.lower_fun(function.run, multiple_results=False)(context, points)
 
 

@@ -1,5 +1,6 @@
 """Threads that keep every core busy, each with float64 open."""
 
+import contextlib
 import functools
 import itertools
 import sys
@@ -74,12 +75,19 @@ def in_float64(work: Callable[[], Result]) -> Result:
     return _run(current().unshared, lambda _: work(), None)
 
 
+@contextlib.contextmanager
+def own_settings() -> Iterator[None]:
+    """Open float64 and NumPy's broadcasting in this thread, whatever JAX's global settings are."""
+    with jax.enable_x64(True), jax.numpy_rank_promotion("allow"):
+        yield
+
+
 def _run(devices: Devices, work: Callable[[Task], Result], task: Task) -> Result:
     """In float64 and on concrete arrays, whatever the caller is in the middle of tracing.
 
     NumPy's floating-point warnings are off: statuses report what they would.
     """
-    with jax.core.eval_context(), jax.enable_x64(True), using(devices), np.errstate(all="ignore"):
+    with jax.core.eval_context(), own_settings(), using(devices), np.errstate(all="ignore"):
         return work(task)
 
 

@@ -8,9 +8,10 @@ from numbers import Real
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
+
+from jaxpost_kernels.arrays import Array, is_jax, logsumexp, matmul, sigmoid, xp
+from jaxpost_kernels.linalg import floored_cholesky
 
 
 class Domain(ABC):
@@ -48,7 +49,7 @@ class Domain(ABC):
         return None
 
     def constrain(self, free: Array) -> Array:
-        """The value at a point of unbounded space, which has one axis of coordinates."""
+        """The values (..., *shape) at unconstrained coordinates (..., coordinates)."""
         raise TypeError(f"{self} is discrete, so it has no unbounded coordinates.")
 
     def unconstrain(self, value: Array) -> Array:
@@ -78,29 +79,28 @@ class Interval(Domain):
         return above & (value < self.high)
 
     def constrain(self, free: Array) -> Array:
-        x = free[0]
+        x = free[..., 0]
         if is_infinite(self.high):
-            return x if is_infinite(self.low) else self.low + jnp.exp(x)
+            return x if is_infinite(self.low) else self.low + xp.exp(x)
         if is_infinite(self.low):
-            return self.high - jnp.exp(-x)
+            return self.high - xp.exp(-x)
         width = self.high - self.low
-        from_low, from_high = width * jax.nn.sigmoid(x), width * jax.nn.sigmoid(-x)
-        return jnp.where(x < 0, self.low + from_low, self.high - from_high)
+        return xp.where(x < 0, self.low + width * sigmoid(x), self.high - width * sigmoid(-x))
 
     def unconstrain(self, value: Array) -> Array:
         if is_infinite(self.low) and is_infinite(self.high):
-            return value[None]
-        up = 0.0 if is_infinite(self.low) else jnp.log(value - self.low)
-        down = 0.0 if is_infinite(self.high) else jnp.log(self.high - value)
-        return jnp.asarray(up - down)[None]
+            return value[..., None]
+        up = 0.0 if is_infinite(self.low) else xp.log(value - self.low)
+        down = 0.0 if is_infinite(self.high) else xp.log(self.high - value)
+        return xp.asarray(up - down)[..., None]
 
     def log_jacobian(self, free: Array) -> Array:
-        x = free[0]
+        x = free[..., 0]
         if is_infinite(self.high):
-            return jnp.zeros_like(x) if is_infinite(self.low) else x
+            return xp.zeros_like(x) if is_infinite(self.low) else x
         if is_infinite(self.low):
             return -x
-        return jnp.log(self.high - self.low) + jax.nn.log_sigmoid(x) + jax.nn.log_sigmoid(-x)
+        return xp.log(self.high - self.low) - xp.logaddexp(0, x) - xp.logaddexp(0, -x)
 
 
 @dataclass(frozen=True)
@@ -171,13 +171,13 @@ class Vector(Domain):
         return self.element.contains(value).all(axis=-1)
 
     def constrain(self, free: Array) -> Array:
-        return self.element.constrain(free[None])
+        return self.element.constrain(free[..., None])
 
     def unconstrain(self, value: Array) -> Array:
-        return self.element.unconstrain(value)[0]
+        return self.element.unconstrain(value)[..., 0]
 
     def log_jacobian(self, free: Array) -> Array:
-        return self.element.log_jacobian(free[None]).sum()
+        return self.element.log_jacobian(free[..., None]).sum(axis=-1)
 
 
 @dataclass(frozen=True)
@@ -198,13 +198,18 @@ class Simplex(Domain):
         return np.vstack([np.eye(self.size - 1), -np.ones(self.size - 1)])
 
     def constrain(self, free: Array) -> Array:
-        return jax.nn.softmax(jnp.append(free, 0.0))
+        return xp.exp(self._logs(free))
 
     def unconstrain(self, value: Array) -> Array:
-        return jnp.log(value[:-1] / value[-1])
+        return xp.log(value[..., :-1] / value[..., -1:])
 
     def log_jacobian(self, free: Array) -> Array:
-        return jax.nn.log_softmax(jnp.append(free, 0.0)).sum()
+        return self._logs(free).sum(axis=-1)
+
+    @staticmethod
+    def _logs(free: Array) -> Array:
+        whole = xp.concatenate([free, xp.zeros_like(free[..., :1])], axis=-1)
+        return whole - logsumexp(whole)[..., None]
 
 
 @dataclass(frozen=True)
@@ -218,12 +223,12 @@ class Covariance(Domain):
         return (self.size, self.size)
 
     def contains(self, value: Any) -> Any:
-        xp = jnp if isinstance(value, Array) else np
+        eigenvalues = (jax.numpy if is_jax(value) else np).linalg.eigvalsh
         diagonal = xp.diagonal(value, axis1=-2, axis2=-1)
         sd = xp.sqrt(xp.where(diagonal > 0, diagonal, 1.0))
         scaled = xp.nan_to_num(value / sd[..., None] / sd[..., None, :], posinf=2, neginf=2)
         symmetric = (abs(scaled - scaled.swapaxes(-1, -2)) < 1e-6).all(axis=(-1, -2))
-        return symmetric & (xp.linalg.eigvalsh(scaled)[..., 0] > 1e-15)
+        return symmetric & (eigenvalues(scaled)[..., 0] > 1e-15)
 
     @property
     def basis(self) -> np.ndarray:
@@ -234,20 +239,21 @@ class Covariance(Domain):
 
     def constrain(self, free: Array) -> Array:
         # L D Lᵀ with a unit lower triangular L, and log D on the diagonal of the coordinates.
-        packed = jnp.zeros(self.shape, free.dtype).at[np.tril_indices(self.size)].set(free)
-        lower = jnp.tril(packed, -1) + jnp.eye(self.size, dtype=free.dtype)
-        return jnp.matmul(lower * jnp.exp(jnp.diagonal(packed))[None], lower.T, precision="highest")
+        places = self.basis.argmax(axis=1).reshape(self.shape)
+        lower = xp.tril(free[..., places], -1) + np.eye(self.size)
+        scales = xp.exp(free[..., None, np.diagonal(places)])
+        return matmul(lower * scales, lower.swapaxes(-1, -2))
 
     def unconstrain(self, value: Array) -> Array:
-        lower = jnp.linalg.cholesky(value)
-        sd = jnp.diagonal(lower)
-        return (jnp.tril(lower / sd[None], -1) + jnp.diag(2 * jnp.log(sd)))[
-            np.tril_indices(self.size)
-        ]
+        # NumPy's own Cholesky factor raises for a whole batch if one matrix is indefinite.
+        upper = floored_cholesky(xp.moveaxis(value, (-2, -1), (0, 1)), 0.0)
+        rows, columns = np.tril_indices(self.size)
+        entries, sds = (xp.moveaxis(upper[columns, each], 0, -1) for each in (rows, columns))
+        return xp.where(rows == columns, 2 * xp.log(sds), entries / sds)
 
     def log_jacobian(self, free: Array) -> Array:
         rows, columns = np.tril_indices(self.size)
-        return (free * np.where(rows == columns, self.size - rows, 0)).sum()
+        return (free * np.where(rows == columns, self.size - rows, 0)).sum(axis=-1)
 
 
 # As pytrees, supports can be the results of programs.

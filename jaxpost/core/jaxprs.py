@@ -19,8 +19,8 @@ _NO_NAMES = jax.make_jaxpr(lambda: ())().jaxpr.debug_info._replace(
     arg_names=None, result_paths=None
 )
 _JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
-_JIT = ("jit", "pjit")
-_TAKES_LOG = ("log", "lgamma", "pow", *_JIT)
+JIT = ("jit", "pjit")
+_TAKES_LOG = ("log", "pow", "custom_jvp_call", *JIT)
 _KEEPS_SIGN = ("add", "mul", "div", "integer_pow", "square", "sqrt", "convert_element_type")
 _CHEAP_EXPONENTS = np.arange(-8, 9) / 2
 
@@ -42,11 +42,13 @@ def jaxpr_of(
     return core.Jaxpr([], list(inputs), list(outputs), list(equations), effects, _NO_NAMES)
 
 
-def lifted(closed: Any) -> Lifted:
+def lifted(closed: Any, outcomes: int = 0) -> Lifted:
     """The traced function with its numbers as arguments, so that others need no compiling.
 
     A trace cannot tell a captured number from a written one, so both are taken out. Small
-    exponents stay, since XLA turns those into products and square roots.
+    exponents stay, since XLA turns those into products and square roots. So does a 0 beside one of
+    the last arguments, the `outcomes`: `jax.scipy.stats` subtracts a `loc` of 0 from every outcome,
+    which must not hide its sign.
     """
     (body, arrays), variables, scalars = _without_users_jit(closed), list[Any](), list[float]()
 
@@ -55,6 +57,10 @@ def lifted(closed: Any) -> Lifted:
         if atom.aval.shape or atom.aval.dtype != np.float64 or not isinstance(atom, core.Literal):
             return atom
         if equation.primitive.name == "pow" and position and float(atom.val) in _CHEAP_EXPONENTS:
+            return atom
+        if atom.val == 0 and any(
+            equation.invars[0] is each for each in body.invars[::-1][:outcomes]
+        ):
             return atom
         variables.append(core.Var(atom.aval))
         scalars.append(float(atom.val))
@@ -82,11 +88,19 @@ def nested_traces(program: Any) -> Iterator[Any]:
     """
     for equation in program.eqns:
         for inner in core.jaxprs_in_params(equation.params):
-            is_call = equation.primitive.name in (*_JIT, "custom_jvp_call")
-            if is_call and (inner.debug_info.func_filename or "").startswith(_JAX_FOLDER):
+            if jax_function_name(equation) is not None:
                 yield from nested_traces(inner)
             else:
                 yield inner
+
+
+def jax_function_name(equation: Any) -> str | None:
+    """The name of the function that an equation calls, if that is one of JAX's own."""
+    if equation.primitive.name not in (*JIT, "custom_jvp_call"):
+        return None
+    source = next(iter(core.jaxprs_in_params(equation.params))).debug_info
+    is_own = (source.func_filename or "").startswith(_JAX_FOLDER)
+    return source.func_name.lstrip("_") if is_own else None
 
 
 def narrow_values(body: Any, arrays: Sequence[Any]) -> int:
@@ -149,7 +163,7 @@ def _without_users_jit(closed: Any) -> tuple[Any, dict[Any, Any]]:
 
 
 def _is_users_jit(equation: Any) -> bool:
-    if equation.primitive.name not in _JIT:
+    if equation.primitive.name not in JIT:
         return False
     program = equation.params["jaxpr"]
     return bool(program.consts) or not is_library_file(program.jaxpr.debug_info.func_filename or "")

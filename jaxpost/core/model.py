@@ -38,7 +38,6 @@ class Input:
 class Cells(NamedTuple):
     """How censoring and truncation divide the support of an underlying model."""
 
-    model: "Model"
     cuts: Array
     """Increasing. Cell i holds the outcomes above cut i - 1, up to and including cut i."""
     kept: tuple[bool, ...]
@@ -113,6 +112,10 @@ class Model(Shared, ABC):
     def cells(self, values: Values) -> Cells | None:
         """The cells of a censored or truncated model."""
         return None
+
+    def cell_model(self) -> "Model":
+        """The model whose support the `cells` divide."""
+        return self
 
     def uncensored(self) -> "Model":
         """The model without its censoring."""

@@ -159,7 +159,10 @@ def traced(function: Any, signature: Signature, origin: Origin) -> Trace:
     with jax.core.eval_context(), jax.enable_x64(True):
         blanks = [_blank(shape) for _, shape in signature.shapes]
         closed = jax.make_jaxpr(flat)(blanks, *map(_blank, signature.first))
-    (tree, known), (jaxpr, arrays, scalars, positive) = results, lifted(closed)
+    (tree, known), (jaxpr, arrays, scalars, positive) = (
+        results,
+        lifted(closed, len(signature.first)),
+    )
 
     def assemble(outputs: list[Any]) -> Tree:
         rest = iter(outputs)

@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxpost.core.domains import Domain, Interval, positive, real
 from jaxpost.core.messages import unknown
 from jaxpost.core.model import Model, Values
+from jaxpost_kernels.arrays import Array, xp
 
 
 @dataclass(frozen=True)
@@ -20,7 +19,8 @@ class Space:
     """Parameters in declared order.
 
     A point `theta` holds every element of each. The *coordinates* are fewer: a simplex loses its
-    last element, a covariance its upper triangle, and a discrete parameter has none.
+    last element, a covariance its upper triangle, and a discrete parameter has none. Any axes
+    before the last are a batch of points.
     """
 
     items: tuple[tuple[str, Domain], ...]
@@ -91,8 +91,8 @@ class Space:
         names = [e for name, domain in self.items for e in element_names(name, domain.shape)]
         return [names[i] for i in self.leading_elements]
 
-    def settings(self, most: int) -> np.ndarray | None:
-        """(settings, elements): every value of the discrete parameters, unless there are more."""
+    def discrete_values(self, most: int) -> np.ndarray | None:
+        """(values, elements): every value of the discrete parameters, unless there are more."""
         elements = [d.scalar for _, d in self.discrete.items for _ in range(math.prod(d.shape))]
         options = [element.listed(most) for element in elements]
         found = [values for values in options if values is not None]
@@ -110,7 +110,7 @@ class Space:
         owners = [name for name, domain in self.items for _ in range(math.prod(domain.shape))]
         return np.isin(owners, list(names))
 
-    def pack(self, values: Values, xp: Any = jnp) -> Any:
+    def pack(self, values: Values, xp: Any = xp) -> Array:
         """(*batch, elements) from values by name, whose batch axes broadcast."""
         for name in values:
             if name not in self.names:
@@ -126,47 +126,49 @@ class Space:
             flat.append(value.reshape(*batch, math.prod(domain.shape)))
         batch = np.broadcast_shapes(*(value.shape[:-1] for value in flat))
         whole = [xp.broadcast_to(value, (*batch, value.shape[-1])) for value in flat]
-        return xp.concatenate(whole or [xp.zeros(0)], axis=-1)
+        return xp.concatenate(whole or [np.zeros(0)], axis=-1)
 
-    def unpack(self, theta: Any) -> dict[str, Any]:
+    def unpack(self, theta: Array) -> dict[str, Array]:
         """Values by name from (*batch, elements)."""
         batch = theta.shape[:-1]
         return {n: theta[..., span].reshape(batch + d.shape) for n, d, span in self._spans()}
 
     def contains(self, theta: Array) -> Array:
-        """Whether one point lies in every domain."""
+        """Whether each point lies in every domain."""
         values = self.unpack(theta)
-        return jnp.stack([domain.contains(values[name]) for name, domain in self.items]).all()
+        return xp.stack([domain.contains(values[name]) for name, domain in self.items]).all(axis=0)
 
     def constrain(self, free: Array) -> Array:
-        """One point from unbounded coordinates. All parameters must be continuous."""
-        return jnp.concatenate([jnp.ravel(v) for v in self._each(free, lambda d: d.constrain)])
+        """The points at unconstrained coordinates. All parameters must be continuous."""
+        values = self._each(free, lambda domain: domain.constrain)
+        return self.pack(dict(zip(self.names, values, strict=True)))
 
-    def values(self, free: Array, setting: Array) -> dict[str, Array]:
-        """Values by name, from unbounded coordinates and the elements of discrete parameters."""
+    def values(self, free: Array, discrete: Array) -> dict[str, Array]:
+        """Values by name, from unconstrained coordinates and the discrete parameters' elements."""
         inner = self.continuous
-        found = dict(zip(inner.names, inner._each(free, lambda d: d.constrain), strict=True))
-        found |= self.discrete.unpack(setting)
-        return {name: found[name] for name in self.names}
+        values = dict(zip(inner.names, inner._each(free, lambda d: d.constrain), strict=True))
+        values |= self.discrete.unpack(discrete)
+        return {name: values[name] for name in self.names}
 
     def logs(self, free: Array) -> dict[str, Array]:
         """The logs of the positive numbers among `values`, which cannot overflow."""
-        return {n: free[self.owners.index(n)] for n, domain in self.items if domain == positive}
+        return {n: free[..., self.owners.index(n)] for n, d in self.items if d == positive}
 
     def log_jacobian(self, free: Array) -> Array:
         """log |det d coordinates / d free|."""
-        return jnp.asarray(sum(self._each(free, lambda d: d.log_jacobian)), float)
+        return sum(self._each(free, lambda d: d.log_jacobian), np.zeros(free.shape[:-1]))
 
     def unconstrain(self, theta: Array) -> Array:
-        """The unbounded coordinates of one point."""
+        """The unconstrained coordinates of points."""
         values = self.unpack(theta)
-        return jnp.concatenate([d.unconstrain(values[n]) for n, d in self.continuous.items])
+        parts = [domain.unconstrain(values[name]) for name, domain in self.continuous.items]
+        return xp.concatenate(parts or [theta[..., :0]], axis=-1)
 
     def _each(
         self, free: Array, method: Callable[[Domain], Callable[[Array], Array]]
     ) -> list[Array]:
         ends = np.cumsum([0, *(domain.basis.shape[1] for _, domain in self.items)])
-        return [method(d)(free[ends[k] : ends[k + 1]]) for k, (_, d) in enumerate(self.items)]
+        return [method(d)(free[..., ends[k] : ends[k + 1]]) for k, (_, d) in enumerate(self.items)]
 
     def _spans(self) -> Iterator[tuple[str, Domain, slice]]:
         start = 0

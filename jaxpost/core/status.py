@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxpost_kernels.arrays import xp
+
 PACKAGE = str(Path(__file__).parents[1]) + os.sep
 
 
@@ -268,9 +270,9 @@ class Cause(IntEnum):
 
 def first_cause(*checks: tuple[Array | bool, Array | int]) -> Array:
     """The cause of the first (failed, cause) pair that holds, or `Cause.NONE`. Traceable."""
-    found = jnp.asarray(Cause.NONE.value, jnp.int8)
+    found = np.asarray(Cause.NONE.value, np.int8)
     for failed, cause in reversed(checks):
-        found = jnp.where(failed, jnp.asarray(cause, jnp.int8), found)
+        found = xp.where(failed, xp.asarray(cause, np.int8), found)
     return found
 
 

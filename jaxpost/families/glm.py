@@ -15,8 +15,9 @@ from jaxpost.core.domains import Domain
 from jaxpost.core.model import OUTCOME, Input, Values
 from jaxpost.families.covariates import Regression
 from jaxpost_kernels import count_samplers
+from jaxpost_kernels.gamma_function import log_gamma
 from jaxpost_kernels.linalg import log_det_by_node
-from jaxpost_kernels.special import LOG_TWO_PI, log_gamma
+from jaxpost_kernels.special import LOG_TWO_PI
 from jaxpost_kernels.streams import Source
 
 

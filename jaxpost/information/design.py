@@ -1,17 +1,13 @@
 """A model with its known inputs: the experiment whose information is wanted."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxpost.batch.chunks import map_datasets
-from jaxpost.batch.workers import in_float64
+from jaxpost.batch.chunks import map_batches
 from jaxpost.core.model import Model, Values, bind
 from jaxpost.core.space import Space
 from jaxpost.core.status import Cause
@@ -20,13 +16,14 @@ from jaxpost.data.grouping import padded_length
 from jaxpost.data.indexes import on_one_index
 from jaxpost.data.reading import value_ndim
 from jaxpost.data.tables import numbers
-from jaxpost.information.expected import Tally, pooled, tally_row, underlying
+from jaxpost.information.expected import Estimate, information_of, pooled
 from jaxpost.information.integrate import Route, nodes_of, route_of
-from jaxpost.information.site import Site
+from jaxpost.information.sites import Sites
+from jaxpost_kernels.arrays import Array, scan, xp
 
 MOST_COORDINATES = 500
 _BLOCK_VALUES = 2**19  # scores held at once for one point
-_HURRIED_WORK = 2**16  # below this, compiling takes far longer than running
+_THOROUGH_COST = 8  # times that of the quick pass
 
 
 @pytree
@@ -40,7 +37,7 @@ class Design:
     cost: int = static()
     """The working memory of one point, which sizes the chunks."""
     rows: dict[str, Any]
-    """Each is (blocks, rows, *its own shape)."""
+    """Each is (blocks, rows, *its own shape), or has those for each point that it will be given."""
     weights: Any
 
     @staticmethod
@@ -83,10 +80,7 @@ class Design:
         with_nodes: bool,
     ) -> "Design":
         """Cut checked rows into blocks; rows of no weight fill the last."""
-        shapes = tuple((name, column.shape[1:]) for name, column in rows.items())
-        route, nodes = (
-            _traced_route(model, space, shapes, with_nodes) if space.size else (Route.SUM, 1)
-        )
+        route, nodes = _route(model, space, rows, with_nodes) if space.size else (Route.SUM, 1)
         per_row = (nodes + space.size) * (space.size + 1)
         length = min(int(padded_length(np.array(len(weights)))), max(1, _BLOCK_VALUES // per_row))
         index = np.arange(-(-len(weights) // length) * length).reshape(-1, length)
@@ -94,28 +88,42 @@ class Design:
         weights = np.where(index < len(weights), weights.take(index, mode="clip"), 0.0)
         return Design(model, space, route, max(1, length * per_row // 16), blocks, weights)
 
-    def site(self, theta: Array, over: Sequence[str]) -> Site:
-        """The site at a point of the whole space, differentiated in the parameters `over`."""
-        return Site.of(self.model, self.space.unpack(theta), over)
-
-    def tally(self, theta: Array, over: Sequence[str], *, thorough: bool) -> Tally:
-        """The information about the parameters `over`, summed over the rows. Traceable."""
-        return self.fold(self.site(theta, over), lambda s: tally_row(s, thorough=thorough), pooled)
+    def information(self, theta: Array, over: Sequence[str], *, thorough: bool) -> Estimate:
+        """The information about the parameters `over` at points (points, elements)."""
+        return self.fold(theta, over, functools.partial(information_of, thorough=thorough), pooled)
 
     def fold(
-        self, site: Site, of_row: Callable[[Site], Tree], pool: Callable[[Tree, Array], Tree]
+        self,
+        theta: Array,
+        over: Sequence[str],
+        of_sites: Callable[[Sites], Tree],
+        pool: Callable[[Tree, Array], Tree],
     ) -> Tree:
-        """Pool `of_row` over the rows with their weights, a block at a time. Traceable."""
+        """At each point, pool a function of the rows with their weights, a block at a time."""
+        count, length = len(theta), self.weights.shape[-1]
+        rows, weights = self.rows, self.weights
+        if weights.ndim == 2:
+            rows, weights = take((rows, weights), None)
 
-        def block(part: tuple[dict[str, Array], Array]) -> Tree:
-            def row(known: dict[str, Array], _weight: Array) -> Tree:
-                return of_row(dataclasses.replace(site, known={**site.known, **known}))
+        def over_block(_: Array, block: tuple[dict[str, Array], Array]) -> tuple[Array, Tree]:
+            values = {**take(self.space.unpack(theta), (slice(None), None)), **block[0]}
+            values = {
+                name: xp.broadcast_to(v, (count, length, *v.shape[2:])).reshape(-1, *v.shape[2:])
+                for name, v in values.items()
+            }
+            each = of_sites(Sites.of(self.model, values, over))
+            return _, pool(
+                jax.tree.map(lambda a: a.reshape(count, length, *a.shape[1:]), each), block[1]
+            )
 
-            return pool(jax.vmap(row)(*part), part[1])
-
-        if len(self.weights) == 1:
-            return block(take((self.rows, self.weights), 0))
-        return pool(jax.lax.map(block, (self.rows, self.weights)), jnp.ones(len(self.weights)))
+        if weights.shape[1] == 1:
+            return over_block(theta, take((rows, weights), (slice(None), 0)))[1]
+        _, totals = scan(
+            over_block, theta, jax.tree.map(lambda a: a.swapaxes(0, 1), (rows, weights))
+        )
+        return pool(
+            jax.tree.map(lambda a: a.swapaxes(0, 1), totals), np.ones((1, weights.shape[1]))
+        )
 
 
 def without_idle_truncation(model: Model, known: Values) -> tuple[Model, Values]:
@@ -138,19 +146,27 @@ def needed_by(simpler: Model, model: Model, known: Values) -> dict[str, Any]:
 
 
 def in_two_passes(
-    function: Callable[..., Tree], subject: Tree, points: np.ndarray, cost: int
+    function: Callable[..., Tree],
+    subject: Tree,
+    points: np.ndarray,
+    cost: int,
+    compiles_from: float,
 ) -> Tree:
-    """`function((subject, thorough), point)` quickly for all points, then thoroughly for the rest.
+    """`function((subject, thorough), points)` quickly for all points, then thoroughly for the rest.
 
-    Its last output is the `Cause`. If every point settles, the thorough pass is never compiled.
+    Its last output is the `Cause`. The first pass is compiled from so much work on, as in
+    `map_batches`, and the second, which takes far longer to compile, from more.
     """
-    few = len(points) * cost <= _HURRIED_WORK
-    run = functools.partial(map_datasets, function, hurried=few)
-    found = run(points, shared=(subject, Static(False)), cost=cost)
-    again = np.flatnonzero(found[-1] == Cause.UNSETTLED_INTEGRAL)
-    if len(again):
-        put(found, again, run(points[again], shared=(subject, Static(True)), cost=16 * cost))
-    return found
+    results = map_batches(
+        function, points, shared=(subject, Static(False)), cost=cost, compiles_from=compiles_from
+    )
+    if len(again := np.flatnonzero(results[-1] == Cause.UNSETTLED_INTEGRAL)):
+        shared, work = (subject, Static(True)), _THOROUGH_COST * compiles_from
+        second = map_batches(
+            function, points[again], shared=shared, cost=_THOROUGH_COST * cost, compiles_from=work
+        )
+        put(results, again, second)
+    return results
 
 
 def value_shapes(model: Model, values: Values) -> dict[str, tuple[int, ...]]:
@@ -189,23 +205,10 @@ def _distinct(columns: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], np
     return {name: column[first] for name, column in spread.items()}, repeats.astype(np.float64)
 
 
-@functools.lru_cache(maxsize=256)
-def _traced_route(
-    model: Model, space: Space, shapes: tuple[tuple[str, tuple[int, ...]], ...], with_nodes: bool
-) -> tuple[Route, int]:
-    found = []
-
-    def look(theta: Array, known: dict[str, Array]) -> None:
-        values = {**known, **space.unpack(theta)}
-        if not with_nodes and model.divergence(values, values) is not None:
-            found.append((Route.CLOSED_FORM, 1))
-            return
-        site, cells = underlying(Site.of(model, values, space.names))
-        found.append((route_of(site), nodes_of(site) * (len(cells.kept) if cells else 1)))
-
-    def blank(shape: tuple[int, ...]) -> Any:
-        return jax.ShapeDtypeStruct(shape, jnp.float64)
-
-    known = {name: blank(shape) for name, shape in shapes}
-    in_float64(lambda: jax.eval_shape(look, blank(space.basis.shape[:1]), known))
-    return found[0]
+def _route(model: Model, space: Space, rows: Values, with_nodes: bool) -> tuple[Route, int]:
+    """The route, and about how many outcomes one row holds at once."""
+    ones = {name: np.ones((1, *shape)) for name, shape in space.shapes.items()}
+    sites = Sites.of(model, {**rows, **ones}, space.names)
+    if sites.traits.has_closed_form and not with_nodes:
+        return Route.CLOSED_FORM, 1
+    return route_of(sites), nodes_of(sites) * len(sites.traits.kept or [True])

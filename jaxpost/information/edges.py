@@ -6,51 +6,60 @@ and the score follow power laws, so the rest of the integral has a closed form.
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-from jaxpost.information.search import Chart, Peak
-from jaxpost.information.site import Site
+from jaxpost.core import thresholds
+from jaxpost.information.search import Chart, Peak, row_max, row_min
+from jaxpost.information.sites import Sites
+from jaxpost.information.sums import outer
+from jaxpost_kernels.arrays import Array, iterate, xp
 
-_SIDES = np.array([-1.0, 1.0])
+_SIDES = np.array([[-1.0], [1.0]])
 _NEAREST_TO_ZERO, _FARTHEST = 2.0**-460, 2.0**330  # their squares still fit a float64
-_BISECTIONS = (np.arange(15) + 1) / 16
+_SECTIONS, _ROUNDS = (np.arange(16) + 1) / 17, 15  # which narrow a gap to its last bit
 _LOG_TWO = float(np.log(2))
 
 
-def tightened(site: Site, chart: Chart) -> Chart:
+def tightened(sites: Sites, chart: Chart) -> Chart:
     """The chart with its bounds moved in to where the density really ends, if it does."""
-    hints = site.hints[:, None] + (jnp.abs(site.hints[:, None]) + 1e-6) * np.array([[-1e-6, 1e-6]])
-    y = jnp.concatenate([chart.outcomes(chart.scan(400))[0], hints.ravel()])
-    searched = (y > chart.low) & (y < chart.high)
-    logs = jnp.where(searched, site.log_densities(y), -jnp.inf)
+    count, margins = len(sites), 1e-6 * (xp.abs(sites.hints) + 1e-6)
+    y = xp.hstack(
+        [chart.outcomes(chart.scan(400, count))[0], sites.hints - margins, sites.hints + margins]
+    )
+    is_searched = (y > chart.low) & (y < chart.high)
+    logs = xp.where(is_searched, sites.log_densities(y), -np.inf)[:, None]
+    # From here on, arrays are (lanes, sides, nodes), and outcomes increase outwards.
+    outward = _SIDES * y[:, None]
+    inside = row_max(xp.where(logs > -np.inf, outward, -np.inf))
+    outside = row_min(xp.where(is_searched[:, None] & (outward > inside), outward, np.inf))
+    State = tuple[Array, Array, Array]
 
-    def edge(side: Array, bound: Array) -> Array:
-        inside = jnp.where(logs > -jnp.inf, side * y, -jnp.inf).max()
-        outside = jnp.where(searched & (side * y > inside), side * y, jnp.inf).min()
+    def narrow(state: State, lanes: Array) -> State:
+        inside, outside, log_inside = state
+        tried = inside + (outside - inside) * _SECTIONS
+        values = sites.take(lanes).log_densities((_SIDES * tried).reshape(len(tried), -1))
+        values = values.reshape(tried.shape)
+        moved = row_max(xp.where(values > -np.inf, tried, inside))
+        at_moved = row_max(xp.where(tried == moved, values, -np.inf))
+        beyond = row_min(xp.where(tried > moved, tried, outside))
+        return moved, beyond, xp.where(moved > inside, at_moved, log_inside)
 
-        def bisect(_: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            inside, outside, log_inside = state
-            tried = inside + (outside - inside) * _BISECTIONS
-            found = site.log_densities(side * tried)
-            moved = jnp.where(found > -jnp.inf, tried, inside).max()
-            log_inside = jnp.where(moved > inside, found[jnp.argmax(tried == moved)], log_inside)
-            return moved, jnp.where(tried > moved, tried, outside).min(), log_inside
+    def has_gap(state: State, _lanes: Array) -> Array:
+        return xp.isfinite(state[1] - state[0]).any(axis=(1, 2))
 
-        start = inside, outside, logs[jnp.argmax(side * y == inside)]
-        last, beyond, log_last = lax.fori_loop(0, 15, bisect, start)
-        # Where the density has merely underflowed, there is no edge worth having.
-        real = jnp.isfinite(outside) & jnp.isfinite(inside) & (log_last > logs.max() - 300)
-        return jnp.where(real, jnp.where(last == 0, 0.0, side * beyond), bound)
-
-    low, high = jax.vmap(edge)(jnp.asarray(_SIDES), jnp.stack([chart.low, chart.high]))
+    start = inside, outside, row_max(xp.where(outward == inside, logs, -np.inf))
+    last, beyond, log_last = iterate([narrow], start, has_gap, _ROUNDS)
+    # Where the density has merely underflowed, there is no edge worth having.
+    is_real = xp.isfinite(outside - inside) & (log_last > row_max(logs) - thresholds.UNDERFLOW_DROP)
+    edges = xp.where(last == 0, 0.0, _SIDES * beyond)
+    low, high = (
+        xp.where(is_real[:, k], edges[:, k], end) for k, end in enumerate((chart.low, chart.high))
+    )
     return Chart(low, high, discrete=False)
 
 
 class Limits(NamedTuple):
-    """(2 sides, 4): the last outcome that quadrature reaches, then three more towards the peak."""
+    """(lanes, 2 sides, 4): the last outcome that quadrature reaches, then three nearer the peak."""
 
     outcomes: Array
     distances: Array
@@ -59,31 +68,30 @@ class Limits(NamedTuple):
 
 def limits(chart: Chart, peak: Peak) -> Limits:
     """Where to hand over to the power laws: their error and that of rounding are equal there."""
-    ends = jnp.stack([chart.low, chart.high])
-    around = chart.outcomes(peak.centre + peak.width * np.array([1.0, -1.0]))[0]
-    scale = jnp.abs(around - ends)
-    balance = jnp.sqrt(2.0**-52 * jnp.maximum(jnp.abs(ends), 1e-3 * scale) * scale) / 8
-    nearest = jnp.ldexp(1.0, jnp.frexp(jnp.maximum(balance, jnp.abs(ends) * 2.0**-50))[1])
-    nearest = jnp.where(ends == 0, _NEAREST_TO_ZERO, nearest)
-    doubling, finite = 2.0 ** np.arange(4)[None], jnp.isfinite(ends)[:, None]
-    distances = jnp.where(finite, nearest[:, None] * doubling, _FARTHEST / doubling)
-    outward = _SIDES[:, None] * distances
-    return Limits(jnp.where(finite, ends[:, None] - outward, outward), distances)
+    ends = xp.stack([chart.low, chart.high], axis=1)
+    around = chart.outcomes(peak.centre - peak.width * _SIDES.T)[0][..., None]
+    scale = xp.abs(around - ends)
+    balance = xp.sqrt(2.0**-52 * xp.maximum(xp.abs(ends), 1e-3 * scale) * scale) / 8
+    nearest = xp.ldexp(1.0, xp.frexp(xp.maximum(balance, xp.abs(ends) * 2.0**-50))[1])
+    nearest = xp.where(ends == 0, _NEAREST_TO_ZERO, nearest)
+    doubling, is_finite = 2.0 ** np.arange(4), xp.isfinite(ends)
+    distances = xp.where(is_finite, nearest * doubling, _FARTHEST / doubling)
+    return Limits(xp.where(is_finite, ends - _SIDES * distances, _SIDES * distances), distances)
 
 
 def remainder(logs: Array, scores: Array, spread: Array) -> tuple[Array, Array, Array]:
-    """The sums beyond one limit, their error, and whether they diverge.
+    """The sums beyond a limit, their error, and whether they diverge.
 
-    `logs` (4,) holds log(density * distance) and `scores` is (coordinates, 4), outermost first.
-    `spread` is the scores' typical size, below which a change in them is taken for rounding.
+    `logs` (..., 4) holds log(density * distance), and `scores` is (..., coordinates, 4), outermost
+    first. `spread` is the scores' typical size, below which a change in them is taken for rounding.
     """
-    outer, diverges = _power_law_sums(logs[:3], scores[:, :3], spread, skip=0.0)
-    inner, _ = _power_law_sums(logs[1:], scores[:, 1:], spread, skip=_LOG_TWO)
-    size = jnp.exp(logs[0]) * (1 + jnp.where(spread > 0, (scores[:, 0] / spread) ** 2, 0).max())
-    matters = jnp.isfinite(logs).all() & (size > 1e-24)
-    usable = matters & ~diverges
-    error = jnp.where(usable, 4 * jnp.abs(outer - inner), 0.0)
-    return jnp.where(usable, outer, 0.0), error, matters & diverges
+    sums, diverges = _power_law_sums(logs[..., :3], scores[..., :3], spread, skip=0.0)
+    from_further_in, _ = _power_law_sums(logs[..., 1:], scores[..., 1:], spread, skip=_LOG_TWO)
+    largest_square = xp.where(spread > 0, (scores[..., 0] / spread) ** 2, 0).max(axis=-1)
+    matters = xp.isfinite(logs).all(axis=-1) & (xp.exp(logs[..., 0]) * (1 + largest_square) > 1e-24)
+    is_usable = (matters & ~diverges)[..., None, None]
+    error = xp.where(is_usable, 4 * xp.abs(sums - from_further_in), 0.0)
+    return xp.where(is_usable, sums, 0.0), error, matters & diverges
 
 
 def _power_law_sums(logs: Array, scores: Array, spread: Array, skip: float) -> tuple[Array, Array]:
@@ -91,19 +99,21 @@ def _power_law_sums(logs: Array, scores: Array, spread: Array, skip: float) -> t
 
     τ is the change in log distance. κ = 0 is a score that is linear in τ, as at a fixed end.
     """
-    alpha = (logs[1] - logs[0]) / _LOG_TWO
-    last, before = scores[:, 0] - scores[:, 1], scores[:, 1] - scores[:, 2]
-    steady = (jnp.abs(last) <= 1e-7 * (jnp.abs(scores[:, 0]) + spread)) | (last * before <= 0)
-    kappa = jnp.where(steady, 0.0, jnp.log(last / before) / _LOG_TWO)
+    alpha = (logs[..., 1:2] - logs[..., :1]) / _LOG_TWO
+    last, before = scores[..., 0] - scores[..., 1], scores[..., 1] - scores[..., 2]
+    is_steady = (xp.abs(last) <= 1e-7 * (xp.abs(scores[..., 0]) + spread)) | (last * before <= 0)
+    kappa = xp.where(is_steady, 0.0, xp.log(last / before) / _LOG_TWO)
 
     def growth(tau: float) -> Array:
-        return jnp.where(kappa == 0, tau, jnp.expm1(kappa * tau) / kappa)
+        return xp.where(kappa == 0, tau, xp.expm1(kappa * tau) / kappa)
 
-    slope = -last / growth(-_LOG_TWO)
-    root = jnp.exp((logs[0] - alpha * skip) / 2)
-    level = root * jnp.append(1.0, scores[:, 0] + slope * growth(skip))
-    slope, kappa = root * jnp.append(0.0, slope * jnp.exp(kappa * skip)), jnp.append(0.0, kappa)
-    mean = slope / (alpha - kappa)
-    pair = kappa[:, None] + kappa[None]
-    sums = jnp.outer(level + mean, level + mean) + jnp.outer(mean, mean) * alpha / (alpha - pair)
-    return sums / alpha, alpha - 2 * kappa.max() < 1e-4
+    def after(first: float, rest: Array) -> Array:
+        return xp.concatenate([xp.full_like(alpha, first), rest], axis=-1)
+
+    slope, root = -last / growth(-_LOG_TWO), xp.exp((logs[..., :1] - alpha * skip) / 2)
+    level = root * after(1.0, scores[..., 0] + slope * growth(skip))
+    slope, kappa = root * after(0.0, slope * xp.exp(kappa * skip)), after(0.0, kappa)
+    mean, rate = slope / (alpha - kappa), alpha[..., None]
+    pair = kappa[..., None] + kappa[..., None, :]
+    sums = outer(level + mean, level + mean) + outer(mean, mean) * rate / (rate - pair)
+    return sums / rate, alpha[..., 0] - 2 * kappa.max(axis=-1) < thresholds.LEAST_DECAY

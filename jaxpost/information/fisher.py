@@ -4,9 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxpost.batch.devices import using
 from jaxpost.core.model import Model, Values
@@ -16,6 +14,9 @@ from jaxpost.data.indexes import on_one_index
 from jaxpost.information.design import Design, in_two_passes
 from jaxpost.information.expected import log_det
 from jaxpost.information.integrate import Route
+from jaxpost_kernels.arrays import Array, xp
+
+_COMPILES_FROM = 2**14  # about 500 points of a model with three parameters
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def _information(design: Design, at: Values) -> Information:
     if not math.prod(batch):
         raise ValueError("There are no parameter points.")
     flat = points.reshape(-1, points.shape[-1])
-    matrix, error, causes = in_two_passes(_at_point, design, flat, design.cost)
+    matrix, error, causes = in_two_passes(_at_points, design, flat, design.cost, _COMPILES_FROM)
     warn_of(causes, "points", "See .status and .cause.")
     causes = causes.reshape(batch)
     return Information(
@@ -76,16 +77,16 @@ def _information(design: Design, at: Values) -> Information:
     )
 
 
-def _at_point(shared: tuple[Design, Static], theta: Array) -> tuple[Array, Array, Array]:
+def _at_points(shared: tuple[Design, Static], theta: Array) -> tuple[Array, Array, Array]:
     design, thorough = shared
-    tally = design.tally(theta, design.space.names, thorough=thorough.value)
-    verdict = tally.verdict(design.route)
-    singular = jnp.isnan(log_det(tally.matrix, np.ones(design.space.size, bool))[0])
+    estimate = design.information(theta, design.space.names, thorough=thorough.value)
+    verdict = estimate.verdict(design.route)
+    is_singular = xp.isnan(log_det(estimate.matrix, np.ones(design.space.size, bool))[0])
     cause = first_cause(
         (~design.space.contains(theta), Cause.INVALID_PARAMETER),
         (verdict > 0, verdict),
-        (singular, Cause.UNIDENTIFIED),
+        (is_singular, Cause.UNIDENTIFIED),
     )
-    reported = jnp.isin(cause, np.array([Cause.NONE, Cause.UNSETTLED_INTEGRAL, Cause.UNIDENTIFIED]))
-    error = tally.error(sampled=design.route is Route.SAMPLED)
-    return jnp.where(reported, tally.matrix, jnp.nan), jnp.where(reported, error, jnp.nan), cause
+    is_given = (cause == 0) | (cause == Cause.UNSETTLED_INTEGRAL) | (cause == Cause.UNIDENTIFIED)
+    error = xp.where(is_given, estimate.error(sampled=design.route is Route.SAMPLED), np.nan)
+    return xp.where(is_given[:, None, None], estimate.matrix, np.nan), error, cause

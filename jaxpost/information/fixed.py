@@ -1,4 +1,4 @@
-"""Sums over nodes that need no refinement: finite supports, small lattices and tensor grids."""
+"""Sums over nodes that need no refinement: small lattices and tensor grids of a vector outcome."""
 
 import itertools
 from collections.abc import Callable
@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxpost.core import thresholds
 from jaxpost.core.domains import Domain, Integers, Vector
-from jaxpost.information.quick import NODES
-from jaxpost.information.site import Site, Sums, finite_max, outer_sum, relative, root_terms
+from jaxpost.information.site import Site
+from jaxpost.information.sites import MOST_LISTED
+from jaxpost.information.sums import Sums, finite_max, outer_sum, relative, root_terms
 
 MOST_NODES = 2**17
 _AXIS_NODES = {1: 257, 2: 161, 3: 49}
@@ -18,23 +20,11 @@ _REACHES = np.array([2.8, 3.5, 4.5, 6, 8, 11, 15, 22, 32])
 _STEP_LENGTHS = 2.0 ** np.arange(-30, 6)
 
 
-def listed(domain: Domain) -> np.ndarray | None:
-    """The values of a scalar domain, if they are few and known while tracing."""
-    return domain.listed(NODES)
-
-
-def listed_sums(site: Site, outcomes: np.ndarray, window: Array | None) -> Sums:
-    """The exact sums over a list of outcomes."""
-    inside = True if window is None else (outcomes > window[0]) & (outcomes <= window[1])
-    log_scale, terms = _terms(site, jnp.asarray(outcomes), jnp.where(inside, 0.0, -jnp.inf))
-    return Sums.smooth(log_scale, outer_sum(terms), jnp.asarray(0.0))
-
-
 def has_grid(support: Domain) -> bool:
     """Whether a vector outcome has few enough dimensions to do without a sampler."""
     if not isinstance(support, Vector) or not support.discrete:
         return support.basis.shape[1] in _AXIS_NODES
-    values = listed(support.element)
+    values = support.element.listed(MOST_LISTED)
     return support.size <= 3 or (values is not None and len(values) ** support.size <= MOST_NODES)
 
 
@@ -46,13 +36,15 @@ def grid_sums(site: Site) -> Sums:
         return _lattice_sums(site, support)
     size = support.basis.shape[1]
 
-    def heights(free: Array) -> Array:
-        logs = still.log_densities(jax.vmap(support.constrain)(free))
-        return logs + jax.vmap(support.log_jacobian)(free)
+    def log_densities(free: Array) -> Array:
+        logs = still.log_densities(jnp.moveaxis(support.constrain(free), 0, -1))
+        return logs + support.log_jacobian(free)
 
-    mode, axes = _whitened_mode(heights, size)
+    mode, axes = _whitened_mode(log_densities, size)
     directions = np.sinh(_REACHES)[:, None, None] * np.vstack([np.eye(size), -np.eye(size)])[None]
-    drops = heights(mode[None])[0] - heights(mode[None] + directions.reshape(-1, size) @ axes.T)
+    drops = log_densities(mode[None])[0] - log_densities(
+        mode[None] + directions.reshape(-1, size) @ axes.T
+    )
     enough = drops.reshape(len(_REACHES), -1).min(axis=1) - size * _REACHES > 24
     reach = jnp.where(enough, _REACHES, _REACHES[-1]).min()
 
@@ -64,22 +56,24 @@ def grid_sums(site: Site) -> Sums:
     u = 3 * jnp.sinh(t / 3)
     free = mode[None] + jnp.sinh(u) @ axes.T
     log_steps = jnp.log(jnp.cosh(u) * jnp.cosh(t / 3) * 2 * half / (count - 1)).sum(axis=1)
-    log_steps += jnp.linalg.slogdet(axes)[1] + jax.vmap(support.log_jacobian)(free)
-    log_scale, terms = _terms(site, jax.vmap(support.constrain)(free), log_steps)
+    log_steps += jnp.linalg.slogdet(axes)[1] + support.log_jacobian(free)
+    log_scale, terms = _terms(site, support.constrain(free), log_steps)
     moments = outer_sum(terms)
     coarse = outer_sum(terms, jnp.asarray(2.0**size * (index % 2 == 0).all(axis=1)))
-    rim = outer_sum(terms, jnp.asarray(30.0 * ((index == 0) | (index == count - 1)).any(axis=1)))
+    rim = outer_sum(
+        terms, jnp.asarray(thresholds.TAIL_LEAK * ((index == 0) | (index == count - 1)).any(axis=1))
+    )
     return Sums.smooth(
         log_scale, moments, relative(coarse - moments, moments) + relative(rim, moments)
     )
 
 
 def _lattice_sums(site: Site, support: Vector) -> Sums:
-    element, values = support.element, listed(support.element)
+    element, values = support.element, support.element.listed(MOST_LISTED)
     if values is not None and len(values) ** support.size <= MOST_NODES:
-        return listed_sums(
-            site, np.array(list(itertools.product(values, repeat=support.size))), None
-        )
+        outcomes = jnp.array(list(itertools.product(values, repeat=support.size)))
+        log_scale, terms = _terms(site, outcomes, jnp.asarray(0.0))
+        return Sums.smooth(log_scale, outer_sum(terms), 0.0)
     assert isinstance(element, Integers)
     side = int(MOST_NODES ** (1 / support.size))
     index = np.indices((side,) * support.size).reshape(support.size, -1).T
@@ -89,29 +83,29 @@ def _lattice_sums(site: Site, support: Vector) -> Sums:
     cut_off = (index == side - 1) & (start + side <= element.high) | (index == 0) & (
         start > element.low
     )
-    error = relative(outer_sum(terms, 30.0 * cut_off.any(axis=1)), moments)
+    error = relative(outer_sum(terms, thresholds.TAIL_LEAK * cut_off.any(axis=1)), moments)
     return Sums.smooth(log_scale, moments, error)
 
 
 def _terms(site: Site, outcomes: Array, log_steps: Array) -> tuple[Array, Array]:
-    logs, scores = site.scores(outcomes)
+    logs, scores = site.scores(jnp.moveaxis(outcomes, 0, -1))
     log_scale = finite_max(logs + log_steps)
     return log_scale, root_terms(logs + log_steps - log_scale, scores)
 
 
-def _whitened_mode(heights: Callable[[Array], Array], size: int) -> tuple[Array, Array]:
+def _whitened_mode(log_densities: Callable[[Array], Array], size: int) -> tuple[Array, Array]:
     """The mode by Newton's method with a line search, and axes of one sd each."""
 
-    def height(free: Array) -> Array:
-        return heights(free[None])[0]
+    def log_density(free: Array) -> Array:
+        return log_densities(free[None])[0]
 
     def climb(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
         free, _axes = state
-        curvature, directions = jnp.linalg.eigh(-jax.jacfwd(jax.jacfwd(height))(free))
+        curvature, directions = jnp.linalg.eigh(-jax.jacfwd(jax.jacfwd(log_density))(free))
         axes = directions * lax.rsqrt(jnp.abs(curvature))[None]
-        step = jnp.nan_to_num(axes @ (axes.T @ jax.jacfwd(height)(free)))
+        step = jnp.nan_to_num(axes @ (axes.T @ jax.jacfwd(log_density)(free)))
         tried = free[None] + np.append(0.0, _STEP_LENGTHS)[:, None] * step[None]
-        return tried[jnp.argmax(heights(tried))], axes
+        return tried[jnp.argmax(log_densities(tried))], axes
 
     # Not at 0, where a density written with abs or a norm has no curvature to read.
     return lax.fori_loop(0, 40, climb, (0.01 * jnp.arange(1.0, size + 1), jnp.eye(size)))

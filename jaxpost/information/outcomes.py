@@ -12,10 +12,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxpost.core.model import Model, Values
-from jaxpost.information.expected import underlying
-from jaxpost.information.fixed import listed
-from jaxpost.information.quick import Rule
+from jaxpost.information.quick import Cover
 from jaxpost.information.site import Site
+from jaxpost.information.sites import Sites
 from jaxpost_kernels.curves import Cumulative, roots_of
 from jaxpost_kernels.streams import Source
 
@@ -28,8 +27,8 @@ def simulated(model: Model, source: Source, values: Values) -> Array:
 
     A draw is NaN where the density could not be inverted. Censoring is left out.
     """
-    if (found := model.simulate(source, values)) is not None:
-        return found
+    if (drawn := model.simulate(source, values)) is not None:
+        return drawn
     areas = source.uniform()
     fixed = {name: value[..., 0] for name, value in values.items() if value.shape[-1] == 1}
     varying = {name: value for name, value in values.items() if name not in fixed}
@@ -56,33 +55,36 @@ def simulated(model: Model, source: Source, values: Values) -> Array:
 
 def _inverted(model: Model, values: Values, areas: Array, spare: Array | None = None) -> Array:
     """With `spare` uniforms, there is one draw to make, which does not repay a fine table."""
-    site, cells = underlying(Site.of(model, values, model.parameters))
+    site, cells = Site.of(model, values, model.parameters).underlying()
+    sites = Sites.alone(site)
     window = jnp.array([-jnp.inf, jnp.inf])
     if cells is not None:
         cuts = jnp.concatenate([window[:1], cells.cuts, window[1:]])
         window = cuts[np.flatnonzero(cells.kept)[[0, -1]] + [0, 1]]
-    if (outcomes := listed(site.support)) is not None:
+    if sites.traits.listed is not None:
+        outcomes = np.array(sites.traits.listed)
         inside = (outcomes > window[0]) & (outcomes <= window[1])
         logs = jnp.where(inside, site.log_densities(jnp.asarray(outcomes)), -jnp.inf)
-        found = jnp.asarray(outcomes)[_chosen(logs, areas)[0]]
+        drawn = jnp.asarray(outcomes)[_chosen(logs, areas)[0]]
     else:
-        rule = Rule.of(site, None if cells is None else window, _NODES)
-        logs = lax.optimization_barrier(rule.chart.heights(site, rule.x) + rule.log_steps)
-        if rule.chart.discrete:
+        cover = Cover.of(sites, None if cells is None else window[None])
+        chart, (nodes, log_steps) = cover.chart, cover.evenly(_NODES)
+        logs = lax.optimization_barrier(chart.log_densities(sites, nodes) + log_steps)[0]
+        if chart.discrete:
             # A node that stands for a stride of integers is spread evenly over them.
-            (index, within), stride = _chosen(logs, areas), rule.x[1] - rule.x[0]
-            x = jnp.clip(rule.x[index] + (within - 0.5) * stride, rule.chart.low, rule.chart.high)
+            (index, within), stride = _chosen(logs, jnp.ravel(areas)), nodes[:, 1:2] - nodes[:, :1]
+            x = jnp.clip(nodes[:, index] + (within - 0.5) * stride, chart.low, chart.high)
         elif spare is None:
-            x = rule.position(Cumulative.of(roots_of(logs)).quantile(areas))
+            x = cover.position(Cumulative.of(roots_of(logs)).quantile(areas))[0]
         else:
-            x = _by_metropolis(site, rule, logs, spare)
-        found = rule.chart.outcomes(x)[0]
+            x = _by_metropolis(sites, cover, logs, spare).reshape(1, 1)
+        drawn = chart.outcomes(x)[0].reshape(areas.shape)
     log_mass = jax.nn.logsumexp(logs)
     whole = jnp.abs(log_mass) < _MASS_TOLERANCE if cells is None else log_mass > -jnp.inf
-    return jnp.where(whole, found, jnp.nan)
+    return jnp.where(whole, drawn, jnp.nan)
 
 
-def _by_metropolis(site: Site, rule: Rule, logs: Array, uniforms: Array) -> Array:
+def _by_metropolis(sites: Sites, cover: Cover, logs: Array, uniforms: Array) -> Array:
     """Proposals from the polygon through the nodes, each of which may replace the one before.
 
     The polygon is off by about 1e-3, and every such step multiplies the error by as much again.
@@ -91,13 +93,14 @@ def _by_metropolis(site: Site, rule: Rule, logs: Array, uniforms: Array) -> Arra
     place = jnp.clip(_chosen(logs, area)[0] + left - right, 0, _NODES - 1)
     cell = jnp.minimum(place.astype(int), _NODES - 2)
     low, high = (jnp.exp(logs[cell + k] - logs.max()) for k in (0, 1))
-    x, slopes = jax.jvp(rule.position, (place / (_NODES - 1),), (jnp.ones_like(place),))
-    weights = rule.chart.heights(site, x) + jnp.log(slopes / (low + (place - cell) * (high - low)))
-    found, weight = x[0], weights[0]
+    (x,), (slopes,) = cover.position(place / (_NODES - 1))
+    proposed = low + (place - cell) * (high - low)
+    weights = cover.chart.log_densities(sites, x[None])[0] + jnp.log(slopes / proposed)
+    drawn, weight = x[0], weights[0]
     for k in range(1, len(x)):
         moves = weights[k] > weight + jnp.log(acceptance[k])
-        found, weight = jnp.where(moves, x[k], found), jnp.where(moves, weights[k], weight)
-    return found
+        drawn, weight = jnp.where(moves, x[k], drawn), jnp.where(moves, weights[k], weight)
+    return drawn
 
 
 def _chosen(logs: Array, areas: Array) -> tuple[Array, Array]:

@@ -11,14 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxpost.batch.chunks import map_datasets
-from jaxpost.batch.devices import current, using
 from jaxpost.batch.workers import in_float64
 from jaxpost.core.domains import Domain, Interval, real
+from jaxpost.core.jaxprs import jax_function_name
 from jaxpost.core.space import Space
-from jaxpost.core.trees import Static
 from jaxpost.information.design import Design
-from jaxpost.information.expected import underlying
 from jaxpost.information.site import Site
 
 _DECADES = np.concatenate([10.0 ** np.arange(-6, 7), -(10.0 ** np.arange(1, 7))])
@@ -35,14 +32,9 @@ def near_points(space: Space, count: int, *, reach: float = 1.0) -> np.ndarray:
             return random.choice(options[domain.scalar.contains(options)], (count, *domain.shape))
         free = random.uniform(-1.2, 1.2, (count, domain.basis.shape[1]))
         free *= reach if domain.scalar == real else 1.0
-        with using(current().first):  # the points may be cached, unknown to other processes
-            return map_datasets(_constrained, free, shared=Static(domain), hurried=True)
+        return domain.constrain(free)
 
     return space.pack({name: draw(domain) for name, domain in space.items}, np)
-
-
-def _constrained(domain: Static, free: jax.Array) -> jax.Array:
-    return domain.value.constrain(free)
 
 
 def far_points(space: Space, count: int, marks: np.ndarray, roaming: Any = True) -> np.ndarray:
@@ -64,31 +56,32 @@ def landmarks(design: Design) -> np.ndarray:
     """The middle, ends and spread of each input and constant, beyond those that are near 1."""
 
     def traced(theta: jax.Array, known: dict[str, jax.Array]) -> Any:
-        site, cells = underlying(
-            Site.of(design.model, {**known, **design.space.unpack(theta)}, design.space.names)
-        )
-        return site.log_densities(jnp.zeros((1, *site.support.shape))), cells and cells.cuts
+        values = {**known, **design.space.unpack(theta)}
+        site, cells = Site.of(design.model, values, design.space.names).underlying()
+        y = jnp.zeros(site.support.shape)
+        return site.model.log_density(y, values), site.support.contains(y), cells and cells.cuts
 
     row = {name: column[0, 0] for name, column in design.rows.items()}
     closed = in_float64(lambda: jax.make_jaxpr(traced)(np.ones(len(design.space.basis)), row))
-    found = []
+    found: list[float] = []
     for numbers in (*design.rows.values(), *_constants(closed)):
         finite = np.asarray(numbers, float)[np.isfinite(np.asarray(numbers, float))]
-        if finite.size:
-            found += [*np.quantile(finite, [0.1, 0.5, 0.9]), finite.std()]
+        found += (
+            [*np.quantile(finite, [0.1, 0.5, 0.9]), finite.std()] if finite.size > 1 else [*finite]
+        )
     marks = np.unique(found)
     marks = marks[(abs(marks) < 1e15) & (abs(marks) > 1e-15)]
     return marks[abs(np.log(abs(marks))) > 1.2]
 
 
 def _constants(program: Any) -> Iterator[Any]:
-    """The constants of a traced program, and of the programs that it calls."""
+    """The constants of a traced program, and of those that it calls, but for JAX's own."""
     body = getattr(program, "jaxpr", program)
     atoms = [*body.outvars, *(atom for equation in body.eqns for atom in equation.invars)]
     for value in (*getattr(program, "consts", ()), *(a.val for a in atoms if hasattr(a, "val"))):
         if jnp.issubdtype(jnp.result_type(value), jnp.number):
             yield value
-    for equation in body.eqns:
+    for equation in (each for each in body.eqns if jax_function_name(each) is None):
         for inner in jax.tree.leaves(dict(equation.params)):
             if hasattr(inner, "eqns"):
                 yield from _constants(inner)

@@ -4,11 +4,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpost.information.site import Site, Sums, outer_sum, relative, root_terms
+from jaxpost.core import thresholds
+from jaxpost.information.site import Site
+from jaxpost.information.sums import Sums, outer_sum, relative, root_terms
 from jaxpost_kernels.sobol_keys import POINTS, sobol_keys
 
 _REPLICATES = 32
-_STANDARD_ERRORS = 4.0
 
 
 def sampled_sums(site: Site) -> Sums:
@@ -18,13 +19,13 @@ def sampled_sums(site: Site) -> Sums:
     def replicate(index: Array) -> Array:
         # Continuous draws move with the parameters. Discrete ones cannot, so their weights do.
         outcomes = _draw(lax.stop_gradient(site) if discrete else site, index)
-        logs, scores = site.scores(outcomes)
+        logs, scores = site.scores(jnp.moveaxis(outcomes, 0, -1))
         ratio = logs - lax.stop_gradient(logs) if discrete else jnp.zeros_like(logs)
         return outer_sum(root_terms(jnp.where(logs > -jnp.inf, ratio, -jnp.inf), scores)) / POINTS
 
     each = lax.map(replicate, jnp.arange(_REPLICATES))
     moments, spread = each.mean(axis=0), lax.stop_gradient(each).std(axis=0, ddof=1)
-    error = relative(_STANDARD_ERRORS * spread / _REPLICATES**0.5, moments)
+    error = relative(thresholds.SAMPLED_STANDARD_ERRORS * spread / _REPLICATES**0.5, moments)
     return Sums.smooth(jnp.asarray(0.0), moments, error)
 
 

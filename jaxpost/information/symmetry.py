@@ -7,11 +7,10 @@ are identities in y, so a regression over a few outcomes decides them and gives 
 from typing import Literal, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-from jaxpost.batch.chunks import map_datasets
+from jaxpost.batch.chunks import map_batches
+from jaxpost.core import thresholds
 from jaxpost.core.space import Space
 from jaxpost.core.trees import Static, take
 from jaxpost.information.design import Design
@@ -19,9 +18,11 @@ from jaxpost.information.expected import weighted_total
 from jaxpost.information.probes import far_points, landmarks, near_points
 from jaxpost.information.search import Chart, find_peak
 from jaxpost.information.site import Site
+from jaxpost.information.sites import Sites
+from jaxpost.information.sums import outer_sum
+from jaxpost_kernels.arrays import Array, held_constant, xp
 
 _OFFSETS = np.array([-2.9, -2.1, -1.3, -0.7, -0.3, 0.4, 0.9, 1.6, 2.4, 3.3])
-_EXACT, BROKEN = 1e-14, 1e-6  # as squared relative residuals
 _NO_ACTION = 1e-250  # a sum of squared scores so small that underflow has had a part in it
 _NEAR_PROBES, _FAR_PROBES = 8, 192
 _SANE_SPREAD = 1e15  # beyond this factor from 1, a density's own arithmetic cannot be trusted
@@ -75,9 +76,7 @@ def find_symmetry(design: Design, over: tuple[str, ...]) -> Symmetry:
     none = np.zeros(inner.size, bool)
 
     def fit_at(points: np.ndarray) -> tuple[np.ndarray, Fits | None]:
-        found = map_datasets(
-            _fits_at, points, shared=(design, Static(over)), cost=design.cost, hurried=True
-        )
+        found = map_batches(_fits_at, points, shared=(design, Static(over)), cost=design.cost)
         usable = np.isfinite(found.affine_misfit).all(axis=1) if found else slice(0)
         return points[usable], take(found, usable)
 
@@ -90,12 +89,12 @@ def find_symmetry(design: Design, over: tuple[str, ...]) -> Symmetry:
     )
     if near is None:
         return Symmetry(none, none, none, points, None)
-    holds = holding(near, _EXACT)
+    holds = holding(near, thresholds.EXACT_SYMMETRY)
     # Shape parameters stay where they are: at extreme values their rounding would hide the rest.
     roaming = ~space.element_mask(set(np.array(inner.owners)[~holds[2]]))
     far_away, far = fit_at(far_points(space, _FAR_PROBES, landmarks(design), roaming))
     assert far is not None
-    shifts, rescales, affine = holds & holding(far, BROKEN)
+    shifts, rescales, affine = holds & holding(far, thresholds.BROKEN_SYMMETRY)
     both = jax.tree.map(lambda *parts: np.concatenate(parts), near, far)
     if not len(both.rows):
         raise ValueError(f"{design.model.name} could not be differentiated at any trial point.")
@@ -106,65 +105,68 @@ def find_symmetry(design: Design, over: tuple[str, ...]) -> Symmetry:
 
 
 def fits(design: Design, theta: Array, over: tuple[str, ...]) -> Fits | None:
-    """The regressions at one point; None for outcomes that cannot be shifted. Traceable."""
-    return design.fold(design.site(theta, over), _fit_row, weighted_total)
+    """The regressions at (points, elements), or None for outcomes that cannot be shifted."""
+    return design.fold(theta, over, _fit_sites, weighted_total)
 
 
 def _fits_at(shared: tuple[Design, Static], theta: Array) -> Fits | None:
     return fits(shared[0], theta, shared[1].value)
 
 
-def _fit_row(site: Site) -> Fits | None:
-    support = site.support
-    if support.discrete or support.scalar.shape or site.model.cells(site.values) is not None:
+def _fit_sites(sites: Sites) -> Fits | None:
+    traits = sites.traits
+    if traits.discrete or not traits.is_elementwise or traits.kept is not None:
         return None
-    y = _typical_outcomes(lax.stop_gradient(site))
-    logs, scores = site.scores(y)
-    slopes = jax.vmap(jax.jacfwd(lambda one: site.model.log_density(one, site.values)))(y)
-    y, slopes = y.reshape(len(y), -1).T, slopes.reshape(len(y), -1).T
-    alive = (logs > -jnp.inf)[None]
-    stretching = len(y) + (y * slopes).sum(axis=0, keepdims=True)
-    centred = len(y) + ((y - y[:, :1]) * slopes).sum(axis=0, keepdims=True)
+    y = _typical_outcomes(held_constant(sites))
+    logs, scores, slopes = sites.scores(y)
+    y, is_alive = y.reshape(slopes.shape), (logs > -np.inf)[:, None]
+    size = y.shape[1]
+    stretching = size + (y * slopes).sum(axis=1, keepdims=True)
+    centred = size + ((y - y[..., :1]) * slopes).sum(axis=1, keepdims=True)
     scores, slopes, stretching, centred = (
-        jnp.where(alive, a, 0.0) for a in (scores, slopes, stretching, centred)
+        xp.where(is_alive, each, 0.0) for each in (scores, slopes, stretching, centred)
     )
     shift, shift_misfit = _regress(scores, slopes)
     rescale, rescale_misfit = _regress(scores, stretching)
-    affine, affine_misfit = _regress(scores, jnp.concatenate([slopes, centred]))
-    spread = jnp.ptp(jnp.where(alive, y, y[:, 4:5]))
-    sane = (spread < _SANE_SPREAD) & (spread > (1 + 1e5 * jnp.abs(y[0, 4])) / _SANE_SPREAD)
+    affine, affine_misfit = _regress(scores, xp.concatenate([slopes, centred], axis=1))
+    spread = xp.ptp(xp.where(is_alive, y, y[..., 4:5]), axis=(1, 2))
+    is_sane = (spread < _SANE_SPREAD) & (spread > (1 + 1e5 * xp.abs(y[:, 0, 4])) / _SANE_SPREAD)
+    is_sane = is_sane & (is_alive.sum(axis=(1, 2)) > size + 3)
     return Fits(
         shift_misfit,
         rescale_misfit,
-        jnp.where((alive.sum() > len(y) + 3) & sane, affine_misfit, jnp.nan),
-        shift @ shift.T,
-        rescale @ rescale.T,
-        shift.mean(axis=1),
-        affine[:, -1],
-        affine[:, -1] ** 2,
-        jnp.asarray(1.0),
+        xp.where(is_sane[:, None], affine_misfit, np.nan),
+        outer_sum(shift),
+        outer_sum(rescale),
+        shift.mean(axis=-1),
+        affine[..., -1],
+        affine[..., -1] ** 2,
+        np.ones(len(sites)),
     )
 
 
-def _typical_outcomes(site: Site) -> Array:
-    support = site.support
-    if support.shape:
-        free = np.random.default_rng(0).normal(size=(2 * support.shape[0] + 8, *support.shape))
-        return jax.vmap(support.constrain)(jnp.asarray(free))
-    chart = Chart.of(site, None)
-    peak = find_peak(site, chart)
+def _typical_outcomes(sites: Sites) -> Array:
+    if sites.traits.shape:
+        return sites.each(_typical_vectors)
+    chart = Chart.of(sites, None)
+    peak = find_peak(sites, chart)
     return chart.outcomes(peak.centre + peak.width * _OFFSETS)[0]
 
 
+def _typical_vectors(site: Site) -> Array:
+    (size,) = site.support.shape
+    return site.support.constrain(np.random.default_rng(0).normal(size=(2 * size + 8, size))).T
+
+
 def _regress(targets: Array, predictors: Array) -> tuple[Array, Array]:
-    """Coefficients (targets, predictors) and squared relative residuals, by Gram-Schmidt."""
-    count = len(predictors)
-    rows = jnp.concatenate([predictors, targets])
-    recipes = jnp.eye(len(rows), count)  # what has been added to each row, by predictor
+    """Coefficients (lanes, targets, predictors) and squared relative residuals, by Gram-Schmidt."""
+    count = predictors.shape[1]
+    rows = xp.concatenate([predictors, targets], axis=1)
+    recipes = np.eye(rows.shape[1], count)[None]  # what has been added to each row, by predictor
     for k in range(count):
-        norm = (rows[k] * rows[k]).sum()
-        along = (rows * rows[k][None]).sum(axis=1) / jnp.where(norm == 0, 1.0, norm)
-        along = jnp.where(np.arange(len(rows)) > k, along, 0.0)[:, None]
-        rows, recipes = rows - along * rows[k][None], recipes - along * recipes[k][None]
-    left, total = (rows[count:] ** 2).sum(axis=1), (targets**2).sum(axis=1)
-    return -recipes[count:], jnp.where(total < _NO_ACTION, 0.0, left / total)
+        products = (rows * rows[:, k, None]).sum(axis=-1, keepdims=True)
+        along = products / xp.where(products[:, k, None] == 0, 1.0, products[:, k, None])
+        along = xp.where(np.arange(rows.shape[1])[:, None] > k, along, 0.0)
+        rows, recipes = rows - along * rows[:, k, None], recipes - along * recipes[:, k, None]
+    left, total = (rows[:, count:] ** 2).sum(axis=-1), (targets**2).sum(axis=-1)
+    return -recipes[:, count:], xp.where(total < _NO_ACTION, 0.0, left / total)

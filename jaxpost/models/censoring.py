@@ -15,13 +15,13 @@ import numpy as np
 from jax import Array
 
 from jaxpost.batch.chunks import map_datasets
+from jaxpost.core import thresholds
 from jaxpost.core.domains import Domain, Interval, Vector, extended_real
 from jaxpost.core.model import OUTCOME, Cells, Input, Model, Shapes, Values, check_model
 from jaxpost.core.status import Cause
-from jaxpost.information.fixed import listed
-from jaxpost.information.integrate import first_sums, redone
-from jaxpost.information.quick import quick_log_mass
+from jaxpost.information.integrate import log_mass
 from jaxpost.information.site import Site
+from jaxpost.information.sites import Sites
 from jaxpost.models.limits import apart, open_intervals
 from jaxpost.models.wrapper import Wrapper
 
@@ -92,7 +92,7 @@ class Observed(Wrapper):
 
     def cuts_off(self, known: Values, rows: int) -> np.ndarray:
         return map_datasets(
-            _cuts_off, np.zeros(rows), dict(known), shared=self, hurried=rows < 2**12
+            _cuts_off, np.zeros(rows), dict(known), shared=self, unoptimised=rows < 2**12
         )
 
     @property
@@ -128,7 +128,10 @@ class Observed(Wrapper):
         seen[-1 if may_be_exact else len(left)] = may_be_exact or self.edges is None
         outside = (False,) * len(lower), (False,) * len(upper)
         kept = (*outside[0], *[True] * len(seen), *outside[1])
-        return Cells(self.base, cuts, kept, (*outside[0], *seen, *outside[1]))
+        return Cells(cuts, kept, (*outside[0], *seen, *outside[1]))
+
+    def cell_model(self) -> Model:
+        return self.base
 
     @property
     def censored_on_right_only(self) -> bool:
@@ -277,24 +280,16 @@ def with_censoring_keywords(model: Model, known: Values) -> Model:
     return dataclasses.replace(observed, event=EVENT if EVENT in extra else None)
 
 
-def log_probability(model: Model, values: Values, window: Array, slack: Any = None) -> Array:
-    """log P(window[0] < y <= window[1]); NaN if the integral does not settle.
-
-    With a `slack`, only the quick rule is tried, and that much error is accepted.
-    """
-    if (found := _from_tails(model, values, window)) is not None:
-        return found
-    site = Site.of(model, values, model.parameters)
-    if slack is not None and listed(site.support) is None:
-        log_mass, error = quick_log_mass(site, window)
-        return jnp.where(error < slack * (1 + jnp.abs(log_mass)), log_mass, jnp.nan)
-    first = first_sums(site, window)
-    unsettled = ~(first.error < 1e-7) & (window[0] < window[1])
-    sums = redone(unsettled, first, site, window)
-    return jnp.where(sums.error > 1e-6, jnp.nan, sums.log_scale + jnp.log(sums.moments[0, 0]))
+def log_probability(model: Model, values: Values, window: Array) -> Array:
+    """log P(window[0] < y <= window[1]), or NaN if the integral does not settle. Traceable."""
+    if (by_formula := from_log_tails(model, values, window)) is not None:
+        return by_formula
+    alone = Sites.alone(Site.of(model, values, model.parameters))
+    return log_mass(alone, window[None], thresholds.QUICK_TOLERANCE, thorough=True)[0]
 
 
-def _from_tails(model: Model, values: Values, window: Array) -> Array | None:
+def from_log_tails(model: Model, values: Values, window: Array) -> Array | None:
+    """`log_probability` by the model's formula for its tails, or None if it has none."""
     support: Any = model.support(values)
     if not isinstance(support, Interval):
         return None

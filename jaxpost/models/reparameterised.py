@@ -210,5 +210,5 @@ def _change(old: Mapping[str, Domain], to_old: ToOld, new: Mapping[str, Domain])
 
 
 def _orientation(density: Transformed, theta: Array) -> tuple[Array, Array]:
-    point, jacobian = density.old_point(theta)
-    return density.old.space.contains(point), jnp.linalg.slogdet(jacobian)[0]
+    point, sign, _ = density.old_point(theta)
+    return density.old.space.contains(point), sign

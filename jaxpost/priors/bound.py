@@ -113,7 +113,7 @@ class Prior:
 
         def log_prob(theta: jax.Array) -> jax.Array:
             on_device = jax.tree.map(lambda leaf: jnp.asarray(leaf, leaf.dtype), density)
-            return on_device.log_prob(theta, thorough=True)[0]
+            return on_device.log_prob(theta[None], thorough=True)[0][0]
 
         return Float64Function(log_prob, density.cost)
 

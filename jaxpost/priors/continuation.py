@@ -12,16 +12,16 @@ import itertools
 import numpy as np
 from numpy.polynomial import polynomial
 
-from jaxpost.batch.chunks import map_datasets
+from jaxpost.core import thresholds
 from jaxpost.priors.densities import Formula
-from jaxpost.priors.table import Table, constrained
+from jaxpost.priors.table import Table
 
 _BEND_PER_TOLERANCE, _BOLD_BEND = 100.0, 0.3
 _FURTHER = np.array([1, 2, 4, 8, 16, 40.0])  # in pieces
 _LEAST_STRAIGHT_PIECES = 6
-_SOARING = 1.5
 
 
+@np.errstate(all="ignore")
 def continued(table: Table, *, bold: bool) -> Table:
     """A table for `at_free` alone: it has no fallback, and its outermost pieces have no end.
 
@@ -64,7 +64,7 @@ def soars(table: Table) -> bool:
         slope, bend = (
             polynomial.polyval(side, polynomial.polyder(piece, k)) / half**k for k in (1, 2)
         )
-        if side * slope > _SOARING and bend > _SOARING:
+        if side * slope > thresholds.SOARING and bend > thresholds.SOARING:
             return True
     return False
 
@@ -81,8 +81,8 @@ def _gaps(
     free = np.zeros((len(places), table.space.size))
     free[:, table.curved] = (places - 0.5 - pieces / 2) * width
     free = np.where(table.space.real_coordinates, np.sinh(free), free)
-    guessed = map_datasets(Table.at_free, free, shared=wider, hurried=True)
-    gaps = abs(guessed - table.direct.at_points(constrained(table.space, free)[0])[0])
+    guessed = wider.at_free(free)
+    gaps = abs(guessed - table.direct.at_points(table.space.constrain(free))[0])
     distances = abs(places[:, None] - old).sum(axis=2).min(axis=1) * width
     return np.where(np.isfinite(gaps), gaps, 0.0), distances
 

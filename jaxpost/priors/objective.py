@@ -8,21 +8,20 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from jaxpost.core import thresholds
 from jaxpost.core.space import Space
 from jaxpost.core.status import Cause, first_cause
-from jaxpost.core.trees import Static, pytree, static
+from jaxpost.core.trees import Static, pytree, static, take
 from jaxpost.information import symmetry
 from jaxpost.information.design import Design, in_two_passes
 from jaxpost.information.expected import log_det
 from jaxpost.information.integrate import Route
 from jaxpost.information.probes import far_points, landmarks, near_points
-from jaxpost.priors.densities import Density, Formula
+from jaxpost.priors.densities import COMPILES_FROM, Density, Formula
 from jaxpost.priors.table import tabulate
+from jaxpost_kernels.arrays import Array, xp
 
 Names = tuple[str, ...]
 
@@ -61,39 +60,45 @@ class Objective(Density):
     def cost(self) -> int:
         return self.design.cost * len(self.terms.upper)
 
+    @property
+    def integrates(self) -> bool:
+        return True
+
     def evaluate(self, theta: Array, *, thorough: bool) -> tuple[Array, Array]:
         values, error, cause = self.each_term(theta, thorough=thorough)
         if self.slack is not None:
-            missed = jnp.where(error < self.slack, Cause.NONE, Cause.TOLERANCE_MISSED)
-            cause = jnp.where(cause == Cause.UNSETTLED_INTEGRAL, missed, cause).astype(jnp.int8)
-        return values.sum(), cause
+            missed = first_cause((~(error < self.slack), Cause.TOLERANCE_MISSED))
+            cause = xp.where(cause == Cause.UNSETTLED_INTEGRAL, missed, cause)
+        return values.sum(axis=1), cause
 
     def each_term(self, theta: Array, *, thorough: bool) -> tuple[Array, Array, Array]:
-        """The terms, a bound on their error, and a `Cause`."""
-
-        def term(masks: Terms) -> tuple[Array, Array, Array]:
-            point = jnp.where(masks.held, self.anchor, theta)
-            tally = self.design.tally(point, self.over, thorough=thorough)
-            value, magnification = log_det(tally.matrix, masks.upper)
-            value -= log_det(tally.matrix, masks.lower)[0]
-            broken: Array | bool = False
-            if self.action is not None:
-                fits = symmetry.fits(self.design, point, self.over)
-                assert fits is not None
-                gram, misfit = fits.of(self.action)
-                value += log_det(gram, masks.lower)[0]
-                broken = (masks.lower & (misfit > symmetry.BROKEN)).any()
-            verdict = tally.verdict(self.design.route)
-            cause = first_cause(
-                (verdict > 0, verdict),
-                (jnp.isnan(value), Cause.UNIDENTIFIED),
-                (broken, Cause.BROKEN_SYMMETRY),
-            )
-            error = magnification * tally.error(self.design.route is Route.SAMPLED)
-            return value / 2, jnp.where(broken, jnp.inf, error), cause
-
-        values, errors, causes = jax.vmap(term)(self.terms)
-        return values, errors.max(), first_cause(*((cause > 0, cause) for cause in causes))
+        """The terms (points, terms), a bound on their error, and a `Cause`."""
+        count, terms, design = len(theta), len(self.terms.upper), self.design
+        points = xp.where(self.terms.held, self.anchor, theta[:, None]).reshape(count * terms, -1)
+        upper, lower = (xp.tile(masks, (count, 1)) for masks in self.terms[:2])
+        if design.weights.ndim == 3:
+            rows, weights = take((design.rows, design.weights), np.arange(count).repeat(terms))
+            design = dataclasses.replace(design, rows=rows, weights=weights)
+        estimate = design.information(points, self.over, thorough=thorough)
+        value, magnification = log_det(estimate.matrix, upper)
+        value, is_broken = value - log_det(estimate.matrix, lower)[0], np.False_
+        if self.action is not None:
+            fits = symmetry.fits(design, points, self.over)
+            assert fits is not None
+            gram, misfit = fits.of(self.action)
+            value = value + log_det(gram, lower)[0]
+            is_broken = (lower & (misfit > thresholds.BROKEN_SYMMETRY)).any(axis=1)
+        verdict = estimate.verdict(design.route)
+        cause = first_cause(
+            (verdict > 0, verdict),
+            (xp.isnan(value), Cause.UNIDENTIFIED),
+            (is_broken, Cause.BROKEN_SYMMETRY),
+        )
+        error = xp.where(
+            is_broken, np.inf, magnification * estimate.error(design.route is Route.SAMPLED)
+        )
+        value, error, cause = (each.reshape(count, terms) for each in (value, error, cause))
+        return value / 2, error.max(axis=1), first_cause(*((each > 0, each) for each in cause.T))
 
     def tabulated(self, *, rough: bool = False) -> Density:
         space = self.space
@@ -184,7 +189,7 @@ def _dropping_factors(density: Objective, blocks: Sequence[Names]) -> Objective:
             )
             usable = (causes[..., 0] == Cause.NONE).all(axis=0)
             mixed = np.array([1, -1, -1, 1]) @ values[:, usable, j]
-            allowed = 1e-6 + 2 * errors[:, usable, 0].sum(axis=0)
+            allowed = thresholds.SEPARATION + 2 * errors[:, usable, 0].sum(axis=0)
             if usable.sum() >= 2 and (abs(mixed) < allowed).all():
                 held[j] |= space.element_mask([other])
     return dataclasses.replace(density, terms=density.terms._replace(held=held), anchor=first[0])
@@ -211,7 +216,7 @@ def _regular_points(density: Objective) -> np.ndarray:
 
 
 def _terms_at(density: Objective, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return in_two_passes(_each_term, density, points, density.cost)
+    return in_two_passes(_each_term, density, points, density.cost, COMPILES_FROM)
 
 
 def _each_term(shared: tuple[Objective, Static], theta: Array) -> tuple[Array, Array, Array]:

@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 
 from jaxpost.priors.densities import Density
-from jaxpost.priors.table import constrained
 from jaxpost_kernels.sobol import sobol
 
 _RAY = np.arange(2.0, 34.0, 2.0)
@@ -36,7 +35,7 @@ def probe(density: Density) -> Propriety:
     if (known := density.known_log_mass) is not None:
         return Propriety("improper" if known else "proper", "it is a standard law", known, 0.0)
     space, inner = density.space, density.space.continuous
-    table = space.settings(_MOST_SETTINGS if space.size else _MOST_VALUES)
+    table = space.discrete_values(_MOST_SETTINGS if space.size else _MOST_VALUES)
     if table is None or inner.size > _MOST_COORDINATES:
         return Propriety(
             "undetermined", "there are too many dimensions or values to integrate over"
@@ -49,8 +48,8 @@ def probe(density: Density) -> Propriety:
         flat = at.reshape(at.size // max(inner.size, 1) or 1, inner.size)
         values, jacobian = {}, np.zeros(len(flat))
         if inner.size:
-            points, jacobian = constrained(inner, np.where(is_real, np.sinh(flat), flat))
-            values = inner.unpack(points)
+            free = np.where(is_real, np.sinh(flat), flat)
+            values, jacobian = inner.unpack(inner.constrain(free)), inner.log_jacobian(free)
         jacobian += np.log(np.cosh(flat[:, is_real])).sum(axis=1)
         each = [
             density.at_points(space.pack({**values, **s}, np).reshape(len(flat), -1))[0]

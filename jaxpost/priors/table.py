@@ -5,29 +5,21 @@ two that remain are interpolated, piece by piece. Each piece is checked against 
 computation, which also takes over wherever a piece fails or the table ends.
 """
 
+import dataclasses
 import itertools
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 from numpy.polynomial import chebyshev
 
-from jaxpost.batch.chunks import map_datasets
+from jaxpost.batch.chunks import map_batches
+from jaxpost.core import thresholds
 from jaxpost.core.space import Space
-from jaxpost.core.status import Cause
-from jaxpost.core.trees import Static, pytree, static
+from jaxpost.core.trees import pytree, static
 from jaxpost.information.probes import far_points
-from jaxpost.priors.densities import Density
-from jaxpost_kernels.lanes import any_lane
-from jaxpost_kernels.linalg import dot
+from jaxpost.priors.densities import Density, Formula, Nodes
+from jaxpost_kernels.arrays import Array, if_any, is_jax, xp
 from jaxpost_kernels.polynomial import polynomial
-
-TOLERANCE = 1e-6
-"""On the log-prior."""
-
-ROUGH_TOLERANCE = 2e-4
-"""Enough for a posterior at the default accuracy, even where a piece misses it eightfold."""
 
 # By dimension: the nodes of a piece, the pieces a side, and their width.
 _FINE = {0: (1, 1, 1.0), 1: (12, 32, 1.0), 2: (12, 8, 2.0)}
@@ -54,7 +46,7 @@ class Table(Density):
     @property
     def tolerance(self) -> float:
         """On the log-prior."""
-        return ROUGH_TOLERANCE if self.rough else TOLERANCE
+        return thresholds.ROUGH_TABLE if self.rough else thresholds.FINE_TABLE
 
     @property
     def layout(self) -> tuple[int, int, float]:
@@ -70,47 +62,71 @@ class Table(Density):
     def cost(self) -> int:
         return self.direct.cost
 
+    @property
+    def integrates(self) -> bool:
+        return self.direct.integrates
+
     def evaluate(self, theta: Array, *, thorough: bool) -> tuple[Array, Array]:
-        value, cause = self.interpolate(theta), jnp.int8(Cause.NONE.value)
+        value, cause = self.interpolate(theta), np.zeros(len(theta), np.int8)
         if not self.curved:
             return value, cause
-        lacking = jnp.isnan(value) & self.space.contains(theta)
+        is_lacking = xp.isnan(value) & self.space.contains(theta)
+        if not is_jax(theta):
+            if is_lacking.any():
+                value[is_lacking], cause[is_lacking] = self.direct.evaluate(
+                    theta[is_lacking], thorough=thorough
+                )
+            return value, cause
 
         def compute() -> tuple[Array, Array]:
-            # At NaN, the lanes that have their value give up at once.
-            exact, why = self.direct.evaluate(jnp.where(lacking, theta, jnp.nan), thorough=thorough)
-            return jnp.where(lacking, exact, value), jnp.where(lacking, why, cause)
+            # At NaN, the points that have their value give up at once.
+            wanted = xp.where(is_lacking[:, None], theta, np.nan)
+            exact, why = self.direct.evaluate(wanted, thorough=thorough)
+            return xp.where(is_lacking, exact, value), xp.where(is_lacking, why, cause)
 
-        return lax.cond(any_lane(lacking), compute, lambda: (value, cause))
+        return if_any(is_lacking, compute, (value, cause))
 
     def at_points(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values = map_datasets(
-            _interpolate, points, shared=self, cost=self.layout[0] ** len(self.curved) / 8
+        bare, cost = (
+            dataclasses.replace(self, direct=Formula(self.space)),
+            self.layout[0] ** len(self.curved) / 8,
         )
-        causes, lacking = np.zeros(len(points), np.int8), ~np.isfinite(values)
-        if lacking.any():
-            values[lacking], causes[lacking] = self.direct.at_points(points[lacking])
+        values = map_batches(
+            Table.interpolate, points, shared=bare, cost=max(cost, 1), compiles_from=2**17
+        )
+        causes, is_lacking = np.zeros(len(points), np.int8), ~np.isfinite(values)
+        if is_lacking.any():
+            values[is_lacking], causes[is_lacking] = self.direct.at_points(points[is_lacking])
         return values, causes
 
+    def at_nodes(self, nodes: Nodes) -> Array:
+        return super().at_nodes(nodes) if self.integrates else self.at_free(nodes.free)
+
     def interpolate(self, theta: Array) -> Array:
-        """The log-prior, or NaN where the table does not hold it."""
-        value = self.at_free(self.space.unconstrain(theta))
-        return jnp.where(self.space.contains(theta), value, jnp.nan)
+        """The log-prior at points (..., elements), or NaN where the table does not hold it."""
+        return xp.where(
+            self.space.contains(theta), self.at_free(self.space.unconstrain(theta)), np.nan
+        )
 
     def at_free(self, free: Array) -> Array:
-        """`interpolate` at unbounded coordinates, which reach beyond the range of a float."""
+        """`interpolate` at unconstrained coordinates, which reach beyond the range of a float."""
         _, pieces, width = self.layout
         pieces += 2 * self.open_ended
-        place = squeezed(self.space, free)[np.array(self.curved, int)] / width + pieces / 2
-        cell = jnp.clip(jnp.floor(place), 0, pieces - 1)
-        flat = jnp.asarray(sum(k * pieces**n for n, k in enumerate(cell[::-1]))).astype(np.int32)
-        value = jnp.take(self.coefficients, flat, axis=-1, mode="clip")
-        for local in 2 * (place - cell) - 1:
+        is_real, flat, offsets, is_inside = self.space.real_coordinates, 0.0, [], True
+        for k in self.curved:
+            place = (xp.arcsinh(free[..., k]) if is_real[k] else free[..., k]) / width + pieces / 2
+            cell = xp.clip(xp.floor(place), 0, pieces - 1)
+            flat = flat * pieces + cell
+            offsets.append(2 * (place - cell) - 1)
+            is_inside = is_inside & (self.open_ended or (place >= 0) & (place <= pieces))
+        value = xp.take(self.coefficients, xp.asarray(flat).astype(np.int32), axis=-1, mode="clip")
+        for local in offsets:
             value = polynomial(list(value), local)
-        inside = self.open_ended or ((place >= 0) & (place <= pieces)).all()
-        return jnp.where(inside, value + dot(jnp.asarray(self.slopes), free), jnp.nan)
+        line = sum(self.slopes[k] * free[..., k] for k in range(self.space.size))
+        return xp.where(is_inside, value + line, np.nan)
 
 
+@np.errstate(all="ignore")
 def tabulate(
     density: Density, candidates: np.ndarray, rows: int, marks: np.ndarray, *, rough: bool
 ) -> Density:
@@ -120,7 +136,9 @@ def tabulate(
     and `marks` are the model's landmarks, at which that is put to the test.
     """
     space, random = density.space, np.random.default_rng(0)
-    layouts, tolerance = (_ROUGH, ROUGH_TOLERANCE) if rough else (_FINE, TOLERANCE)
+    layouts, tolerance = (
+        (_ROUGH, thresholds.ROUGH_TABLE) if rough else (_FINE, thresholds.FINE_TABLE)
+    )
     if np.count_nonzero(~candidates) > max(layouts):
         return density
     slopes = np.zeros(space.size)
@@ -166,37 +184,15 @@ def tabulate(
         [0.999 * lattice([-1, 1]), random.uniform(-1, 1, (_CHECKS if size else 32, size))]
     )
     points, exact = sample(cells[hopeful], local, wander=True)
-    miss = (
-        map_datasets(_interpolate, points.reshape(exact.size, -1), shared=table, hurried=True)
-        - exact.ravel()
-    )
+    miss = table.interpolate(points) - exact
     passed = (abs(miss) < tolerance * (8 if rough else 0.5)).reshape(len(points), -1).all(axis=1)
     coefficients[..., np.flatnonzero(hopeful)[~passed]] = np.nan
     if linear.any():
         far = far_points(space, _FAR_CHECKS, marks, np.abs(space.basis) @ linear > 0)
-        gaps = (
-            map_datasets(_interpolate, far, shared=table, hurried=True) - density.at_points(far)[0]
-        )
+        gaps = table.interpolate(far) - density.at_points(far)[0]
         if (abs(gaps) > 10 * tolerance).any():
             return tabulate(density, np.zeros_like(linear), rows, marks, rough=rough)
     return table if passed.any() else density
-
-
-def squeezed(space: Space, free: Array) -> Array:
-    """Unbounded coordinates with the real ones on a logarithmic scale too."""
-    return jnp.stack(
-        [
-            jnp.arcsinh(x) if real else x
-            for x, real in zip(free, space.real_coordinates, strict=True)
-        ]
-    )
-
-
-def constrained(space: Space, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Points and log-Jacobians for (points, coordinates), on the host."""
-    return map_datasets(
-        _constrain, free, shared=Static(space), cost=space.size, hurried=len(free) < 2**15
-    )
 
 
 def _slopes(
@@ -220,14 +216,6 @@ def _slopes(
 
 
 def _at_free(density: Density, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    points, _ = constrained(density.space, free.reshape(-1, free.shape[-1]))
-    values, _ = density.at_points(points)
-    return points.reshape(*free.shape[:-1], -1), values.reshape(free.shape[:-1])
-
-
-def _constrain(space: Static, free: Array) -> tuple[Array, Array]:
-    return space.value.constrain(free), space.value.log_jacobian(free)
-
-
-def _interpolate(table: Table, theta: Array) -> Array:
-    return table.interpolate(theta)
+    points = density.space.constrain(free)
+    values, _ = density.at_points(points.reshape(-1, points.shape[-1]))
+    return points, values.reshape(free.shape[:-1])

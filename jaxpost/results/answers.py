@@ -16,10 +16,10 @@ from jaxpost.core.model import OUTCOME, Model, Values
 from jaxpost.core.status import has_numbers, statuses, warn
 from jaxpost.data.indexes import by_label
 from jaxpost.data.tables import numbers
-from jaxpost.engines.redrawing import draw_tolerance
-from jaxpost.engines.samplers import error_of
-from jaxpost.engines.solution import ByName, Solution
 from jaxpost.families.base import Family
+from jaxpost.inference.numerical.redrawing import draw_tolerance
+from jaxpost.inference.numerical.samplers import error_of
+from jaxpost.inference.solution import ByName, Solution
 from jaxpost.priors.named import describe
 from jaxpost.results.axes import Axes
 from jaxpost.results.elements import Elements

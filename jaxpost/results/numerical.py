@@ -10,22 +10,22 @@ from jaxpost.core.space import Space
 from jaxpost.core.status import Cause
 from jaxpost.data.datasets import Part, Rows
 from jaxpost.data.statistics import Totals
-from jaxpost.engines import mixtures
-from jaxpost.engines.derived import JointSolution
-from jaxpost.engines.integrals import Integrals
-from jaxpost.engines.numerical import NumericalSolution
-from jaxpost.engines.solution import Solution
-from jaxpost.engines.stacked import StackedSolution
-from jaxpost.engines.subset import Subset, subset
 from jaxpost.families.base import Conjugate
+from jaxpost.inference.combined import mixtures
+from jaxpost.inference.combined.stacked import StackedSolution
+from jaxpost.inference.combined.subset import Subset, subset
+from jaxpost.inference.derived.solution import JointSolution
+from jaxpost.inference.log_posterior.loading import Loader
+from jaxpost.inference.log_posterior.planning import plan
+from jaxpost.inference.log_posterior.store import Store
+from jaxpost.inference.numerical.pipeline import fit_numerically
+from jaxpost.inference.numerical.solution import NumericalSolution
+from jaxpost.inference.solution import Solution
 from jaxpost.information.design import needed_by
 from jaxpost.priors import named
 from jaxpost.priors.bound import Prior
 from jaxpost.priors.splitting import component_count, components
 from jaxpost.results.problem import Problem, flattened
-from jaxpost.targets.planning import plan
-from jaxpost.targets.source import Source
-from jaxpost.targets.store import Store
 
 
 def solve_numerically(problem: Problem, shape: tuple[int, ...]) -> Solution:
@@ -65,33 +65,33 @@ def _of_one_model(
     problem: Problem, shape: tuple[int, ...], untruncated: bool, wanted: np.ndarray
 ) -> Solution:
     """The posteriors that are `wanted`. A mixture prior is fitted a component at a time."""
-    source = source_of(problem, shape, untruncated)
+    loader = loader_of(problem, shape, untruncated)
     # Any cause will do to leave out the posteriors that are not wanted.
-    causes = np.where(wanted, problem.reduced.causes[source.owners], Cause.INVALID_INPUT)
+    causes = np.where(wanted, problem.reduced.causes[loader.owners], Cause.INVALID_INPUT)
     method = "auto" if problem.method == "exact" else problem.method
     is_bound = isinstance(problem.prior, Prior)
-    densities = problem.prior.density if is_bound else source.plan.laws
+    densities = problem.prior.density if is_bound else loader.plan.laws
 
-    def under(part: Any) -> Source:
+    def under(part: Any) -> Loader:
         if is_bound:
             own = dataclasses.replace(problem, prior=problem.prior.like(part))
-            return source_of(own, shape, untruncated)
-        return dataclasses.replace(source, plan=dataclasses.replace(source.plan, laws=part))
+            return loader_of(own, shape, untruncated)
+        return dataclasses.replace(loader, plan=dataclasses.replace(loader.plan, laws=part))
 
     solution: Solution
     if (count := component_count(densities)) > mixtures.MOST_COMPONENTS:
-        solution = mixtures.unsplit(source, causes, method)
+        solution = mixtures.unsplit(loader, causes, method)
     elif count > 1:
         parts = [(under(part), w) for part, w in components(densities, problem.powers[1])]
-        solution = mixtures.blended(source, parts, causes, method)
+        solution = mixtures.blended(loader, parts, causes, method)
     else:
         # Theorems know nothing of powers.
         prior = problem.prior if problem.powers == (1, 1) else None
-        solution = NumericalSolution(Integrals(source, causes, prior, method))
-    return solution if source.space.elementwise else JointSolution(solution, problem.tolerance)
+        solution = NumericalSolution(fit_numerically(loader, causes, prior, method))
+    return solution if loader.space.elementwise else JointSolution(solution, problem.tolerance)
 
 
-def source_of(problem: Problem, shape: tuple[int, ...], untruncated: bool) -> Source:
+def loader_of(problem: Problem, shape: tuple[int, ...], untruncated: bool) -> Loader:
     """The problem as the numerical engines take it, with its truncation or without."""
     model = problem.model
     rows, reduced, known = _store(problem), problem.reduced, problem.known
@@ -114,7 +114,7 @@ def source_of(problem: Problem, shape: tuple[int, ...], untruncated: bool) -> So
     owners = flattened(np.arange(len(reduced.causes)), problem.data_shape, shape, flat=True)
     space = Space.of(model, problem.free)
     how = dataclasses.replace(how, laws=laws)
-    return Source(rows, space, how, owners, problem.tolerance, problem.powers, untruncated)
+    return Loader(rows, space, how, owners, problem.tolerance, problem.powers, untruncated)
 
 
 def _store(problem: Problem) -> Store:

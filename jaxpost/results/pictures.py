@@ -2,17 +2,18 @@
 
 import numpy as np
 import pandas as pd
-from jax import Array, vmap
 
 from jaxpost.core.domains import Choices, Covariance, Domain, Simplex
 from jaxpost.core.space import element_names
 from jaxpost.core.status import Cause, has_numbers
-from jaxpost.engines.derived import DerivedSolution
-from jaxpost.engines.solution import Solution
-from jaxpost.engines.subset import subset
-from jaxpost.results.numerical import source_of, untruncated_datasets
+from jaxpost.inference.combined.subset import subset
+from jaxpost.inference.derived.solution import DerivedSolution
+from jaxpost.inference.log_posterior.batch import LogPosterior
+from jaxpost.inference.log_posterior.density import Lanes
+from jaxpost.inference.solution import Solution
+from jaxpost.results.numerical import loader_of, untruncated_datasets
 from jaxpost.results.problem import Problem, flattened
-from jaxpost.targets.target import Target
+from jaxpost_kernels.arrays import Array, xp
 
 _POINTS = 160
 _LEVELS = np.array([0.002, 0.1, 0.5, 0.9, 0.998])
@@ -52,11 +53,11 @@ def curves(
         ]
     )
     untruncated = flattened(untruncated_datasets(problem), problem.data_shape, shape, flat=True)
-    source = source_of(problem, shape, untruncated[position])
-    piece = source.piece(np.array([position]), next(source.plan.attempts(bool)))
+    loader = loader_of(problem, shape, untruncated[position])
+    posterior = loader.load(np.array([position]), next(loader.plan.evaluators(bool))).for_tails
     for title, logs in zip(
         ("prior", "likelihood"),
-        piece.for_survey.map(_at_points, points[None], nodes=len(points)),
+        posterior.map(_at_points, points[None], nodes=len(points)),
         strict=True,
     ):
         table[title] = np.exp(
@@ -111,10 +112,13 @@ def _slice(
     return np.hstack(list(values.values()))
 
 
-def _at_points(target: Target, points: Array) -> tuple[Array, Array]:
-    space = target.frame.space
-    settings = points[:, space.element_mask(space.discrete.names)].T
-    free = vmap(space.unconstrain, 0, 1)(points) if space.size else settings[:0]
-    return target.log_prior(free, settings) + 0 * points[:, 0], target.log_likelihood(
-        free, settings
-    )
+def _at_points(posterior: LogPosterior, points: Array) -> tuple[Array, Array]:
+    """The log-prior and the log-likelihood at (1, points, elements)."""
+    space = posterior.common.likelihood.space
+    parts = space.unconstrain(points), points[..., space.element_mask(space.discrete.names)]
+    logs = posterior.evaluate(_prior_and_likelihood, xp.concatenate(parts, -1).swapaxes(1, 2))
+    return logs[:, 0] + 0 * points[..., 0], logs[:, 1]
+
+
+def _prior_and_likelihood(lanes: Lanes, points: Array) -> Array:
+    return xp.stack([lanes.log_prior(points), lanes.log_likelihood(points)], axis=1)

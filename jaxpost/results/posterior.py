@@ -15,9 +15,9 @@ from jaxpost.batch.devices import on_own_devices, using
 from jaxpost.core.frozen import Frozen
 from jaxpost.core.model import Values
 from jaxpost.core.status import Cause, tally, warn_of
-from jaxpost.engines.derived import DerivedSolution
-from jaxpost.engines.solution import SEE_PROBLEMS, Solution
-from jaxpost.engines.subset import subset
+from jaxpost.inference.combined.subset import subset
+from jaxpost.inference.derived.solution import DerivedSolution
+from jaxpost.inference.solution import SEE_PROBLEMS, Solution
 from jaxpost.io.writing import check_table_path, save_tables
 from jaxpost.results import pictures, summaries, tables
 from jaxpost.results.answers import Answers, equal_tails

@@ -12,9 +12,9 @@ from jaxpost.core.trees import take
 from jaxpost.data.indexes import on_one_index
 from jaxpost.data.reading import aligned, value_ndim
 from jaxpost.data.tables import numbers
-from jaxpost.engines.predictive import Predictive
-from jaxpost.engines.solution import Solution
 from jaxpost.families.base import Family
+from jaxpost.inference.predictive import Predictive
+from jaxpost.inference.solution import Solution
 from jaxpost.results.problem import Problem, flattened
 
 

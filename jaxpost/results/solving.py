@@ -15,11 +15,11 @@ from jaxpost.core.model import Model, Values
 from jaxpost.core.trees import take
 from jaxpost.data.datasets import CHANGED_IN_PLACE
 from jaxpost.data.streaming import StreamedPart
-from jaxpost.engines.blended import BlendedSolution
-from jaxpost.engines.exact import ExactSolution, restricted
-from jaxpost.engines.solution import ByName, Solution
-from jaxpost.engines.stacked import StackedSolution
 from jaxpost.families.base import Conjugate
+from jaxpost.inference.combined.blended import BlendedSolution
+from jaxpost.inference.combined.stacked import StackedSolution
+from jaxpost.inference.exact import ExactSolution, restricted
+from jaxpost.inference.solution import ByName, Solution
 from jaxpost.priors import named
 from jaxpost.priors.mixture import Mixture
 from jaxpost.results.hyperparameters import check_against_labels

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxpost.batch.memory import allocate
-from jaxpost.engines.solution import Solution
+from jaxpost.inference.solution import Solution
 from jaxpost.results.tables import by_element
 
 TITLES = ("mean", "sd", "median", "lower", "upper")

@@ -10,7 +10,7 @@ from jaxpost.batch.draws import checked_seed, map_draws
 from jaxpost.core.model import OUTCOME, Model, Values
 from jaxpost.core.space import element_names
 from jaxpost.core.status import has_numbers
-from jaxpost.engines.predictive import Predictive
+from jaxpost.inference.predictive import Predictive
 from jaxpost.priors import grids
 from jaxpost.results.calls import problem_of
 from jaxpost.results.posterior import Posterior

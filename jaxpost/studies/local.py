@@ -12,7 +12,7 @@ from jaxpost.batch.progress import tracked
 from jaxpost.core.model import Model, Values
 from jaxpost.core.space import Space, element_names
 from jaxpost.core.status import Status, warn
-from jaxpost.engines.ladder import MOST_FOR_QUADRATURE
+from jaxpost.inference.numerical.refinement import MOST_FOR_QUADRATURE
 from jaxpost.priors import grids
 from jaxpost.priors.named import DEFAULT
 from jaxpost.results.calls import problem_of

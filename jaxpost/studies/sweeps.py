@@ -13,10 +13,10 @@ import pandas as pd
 from jaxpost.batch.devices import on_own_devices, using
 from jaxpost.core.model import Model, Values
 from jaxpost.core.status import warn_of
-from jaxpost.engines.remembered import Remembered
-from jaxpost.engines.solution import SEE_PROBLEMS, Solution
-from jaxpost.engines.stacked import StackedSolution
 from jaxpost.families.base import Conjugate
+from jaxpost.inference.combined.remembered import Remembered
+from jaxpost.inference.combined.stacked import StackedSolution
+from jaxpost.inference.solution import SEE_PROBLEMS, Solution
 from jaxpost.io.checkpoint import Checkpoint, Folder
 from jaxpost.priors import grids
 from jaxpost.priors.named import DEFAULT

@@ -1,39 +1,58 @@
-"""Small dense linear algebra. Batched LAPACK pays a call per matrix, so small sizes unroll."""
+"""Small dense linear algebra. Batched LAPACK pays a call per matrix, so small sizes unroll.
+
+A matrix is the first two axes of an array, and any further axes are a batch.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
+from jax import lax
+
+from jaxpost_kernels.arrays import Array, is_jax, matmul, rsqrt, xp
 
 _UNROLL_UP_TO = 8
 
 
+def identity(like: Array) -> np.ndarray:
+    """The identity matrix that broadcasts against a batch of matrices."""
+    size = len(like)
+    return np.eye(size, dtype=like.dtype).reshape(size, size, *(1,) * (like.ndim - 2))
+
+
+def diagonal(matrix: Array) -> Array:
+    """The diagonal, as the first axis."""
+    return xp.moveaxis(xp.diagonal(matrix), -1, 0)
+
+
 def product(left: Array, right: Array) -> Array:
-    """A matrix times a vector or a matrix, in full precision on every device."""
+    """A matrix times a matrix or, if `right` has one axis fewer, a vector."""
+    if right.ndim < left.ndim:
+        return product(left, right[:, None])[:, 0]
     if len(right) > _UNROLL_UP_TO:
-        return jnp.matmul(left, right, precision="highest")
-    columns = left if right.ndim == 1 else left[..., None]
-    return sum((columns[:, k] * right[k] for k in range(1, len(right))), columns[:, 0] * right[0])
-
-
-def dot(left: Array, right: Array) -> Array:
-    """Of two vectors. Under `vmap`, a sum over a short axis is many times slower than its terms."""
-    return product(left[None], right)[0]
+        left, right = (xp.moveaxis(each, (0, 1), (-2, -1)) for each in (left, right))
+        return xp.moveaxis(matmul(left, right), (-2, -1), (0, 1))
+    terms = [left[:, k, None] * right[k][None] for k in range(len(right))]
+    return sum(terms[1:], terms[0])
 
 
 def invert_upper(upper: Array) -> Array:
     """The inverse of an upper triangular matrix, by back substitution."""
-    size = len(upper)
-    identity = jnp.eye(size, dtype=upper.dtype)
+    size, units = len(upper), identity(upper)
     if size > _UNROLL_UP_TO:
-        return solve_triangular(upper, identity)
+        # The other rows of a step are 0 so far, so a product with the whole inverse serves.
+        def substitute(inverse: Array, k: Any) -> tuple[Array, Array]:
+            unit = xp.take(units, k, axis=0)
+            row = (unit - product(inverse.swapaxes(0, 1), upper[k])) / upper[k, k]
+            return xp.where(unit[:, None] == 1, row[None], inverse), row
+
+        return _over_rows(substitute, xp.zeros_like(upper), np.arange(size)[::-1])[::-1]
     rows: dict[int, Array] = {}
     for i in reversed(range(size)):
-        rows[i] = (identity[i] - sum(upper[i, k] * rows[k] for k in rows)) / upper[i, i]
-    return jnp.stack([rows[i] for i in range(size)])
+        rest = sum(upper[i, k][None] * rows[k] for k in rows)
+        rows[i] = (units[i] - rest) / upper[i, i][None]
+    return xp.stack([rows[i] for i in range(size)])
 
 
 def stack_roots(*roots: Array) -> Array:
@@ -53,14 +72,15 @@ def pivots_and_inverse(matrix: Array) -> tuple[Array, Array]:
     """
     size = len(matrix)
     if size > _UNROLL_UP_TO:
-        upper = jnp.linalg.cholesky(matrix).T
-        return jnp.diagonal(upper) ** 2, (invert_upper(upper) ** 2).sum(axis=1)
-    rows, pivots, inverse = jnp.hstack([matrix, jnp.eye(size)]), [], jnp.zeros(size)
+        upper = _cholesky(matrix, lambda pivot: pivot)
+        return diagonal(upper) ** 2, (invert_upper(upper) ** 2).sum(axis=1)
+    rows = xp.concatenate([matrix, xp.broadcast_to(identity(matrix), matrix.shape)], axis=1)
+    pivots, inverse = [], 0.0
     for _ in range(size):
         pivots.append(rows[0, 0])
-        inverse += rows[0, -size:] ** 2 / rows[0, 0]
+        inverse = inverse + rows[0, -size:] ** 2 / rows[0, 0]
         rows = rows[1:, 1:] - rows[1:, :1] * (rows[:1, 1:] / rows[0, 0])
-    return jnp.stack(pivots), inverse
+    return xp.stack(pivots), inverse
 
 
 def floored_cholesky(matrix: Array, floor: float) -> Array:
@@ -68,38 +88,47 @@ def floored_cholesky(matrix: Array, floor: float) -> Array:
 
     So an indefinite or singular matrix still gives a direction that leads uphill.
     """
-    index = np.arange(len(matrix))
-
-    def eliminate(rest: Array, k: Any) -> tuple[Array, Array]:
-        root = jnp.sqrt(jnp.maximum(jnp.abs(rest[k, k]), floor))
-        row = jnp.where(index > k, rest[k] / root, jnp.where(index == k, root, 0.0))
-        return rest - row[:, None] * row[None], row
-
-    return _over_rows(eliminate, matrix, index)
+    return _cholesky(matrix, lambda pivot: xp.maximum(xp.abs(pivot), floor))
 
 
 def upper_root(factor: Array) -> Array:
     """The upper triangular U with a positive diagonal and U Uᵀ = factor factorᵀ (Gram-Schmidt)."""
-    index = np.arange(len(factor))
+    index = _row_numbers(factor)
 
     def project_out(rest: Array, k: Any) -> tuple[Array, Array]:
-        unit = rest[k] * lax.rsqrt((rest[k] * rest[k]).sum())
-        column = jnp.where(index <= k, product(rest, unit), 0.0)
+        unit = rest[k] * rsqrt((rest[k] * rest[k]).sum(axis=0))
+        column = xp.where(index <= k, product(rest, unit), 0.0)
         return rest - column[:, None] * unit[None], column
 
-    return _over_rows(project_out, factor, index[::-1])[::-1].T
+    return _over_rows(project_out, factor, index.ravel()[::-1])[::-1].swapaxes(0, 1)
+
+
+def _cholesky(matrix: Array, mended: Callable[[Array], Array]) -> Array:
+    index = _row_numbers(matrix)
+
+    def eliminate(rest: Array, k: Any) -> tuple[Array, Array]:
+        root = xp.sqrt(mended(rest[k, k]))
+        row = xp.where(index > k, rest[k] / root, xp.where(index == k, root, 0.0))
+        return rest - row[:, None] * row[None], row
+
+    return _over_rows(eliminate, matrix, index.ravel())
+
+
+def _row_numbers(matrix: Array) -> np.ndarray:
+    return np.arange(len(matrix)).reshape(-1, *(1,) * (matrix.ndim - 2))
 
 
 def _over_rows(
     step: Callable[[Array, Any], tuple[Array, Array]], matrix: Array, order: np.ndarray
 ) -> Array:
-    if len(matrix) > _UNROLL_UP_TO:
+    """The stacked results of one step for each row, each of which also changes the matrix."""
+    if is_jax(matrix) and len(matrix) > _UNROLL_UP_TO:
         return lax.scan(step, matrix, order)[1]
-    found = []
+    rows = []
     for k in order:
         matrix, row = step(matrix, k)
-        found.append(row)
-    return jnp.stack(found)
+        rows.append(row)
+    return xp.stack(rows)
 
 
 def log_det_by_node(matrices: Array) -> Array:

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-import jax.numpy as jnp
-from jax import Array
+from jaxpost_kernels.arrays import Array, xp
 
 
 def polynomial(coefficients: Sequence[Array | float], x: Array) -> Array:
@@ -16,4 +15,4 @@ def polynomial(coefficients: Sequence[Array | float], x: Array) -> Array:
         paired = [low + high * x for low, high in zip(terms[::2], terms[1::2], strict=False)]
         terms = paired + terms[2 * len(paired) :]
         x = x * x
-    return jnp.asarray(terms[0])
+    return xp.asarray(terms[0])

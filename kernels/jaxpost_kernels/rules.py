@@ -1,5 +1,7 @@
 """Nodes and weights of fixed quadrature rules."""
 
+import functools
+
 import numpy as np
 from numpy.polynomial import chebyshev
 
@@ -14,6 +16,7 @@ def tanh_sinh(count: int, reach: float = 3.0) -> tuple[np.ndarray, np.ndarray]:
 PANEL_NODES = 17
 
 
+@functools.cache
 def clenshaw_curtis() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Nodes, weights and null rules on [0, 1].
 
@@ -26,19 +29,31 @@ def clenshaw_curtis() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return (nodes + 1) / 2, integrals @ to_coefficients, to_coefficients[-4:] / 4
 
 
-def romberg_sums() -> tuple[np.ndarray, np.ndarray]:
-    """Weights and null rules that sum over the integers of a panel from 17 evenly spaced ones.
+@functools.cache
+def romberg_weights() -> tuple[np.ndarray, np.ndarray]:
+    """Weights that sum over the integers of a panel from 17 evenly spaced ones, and from 9 of them.
 
-    Row k of the weights is for a spacing of 2**k. It extrapolates the trapezoid sums at that and
-    coarser spacings to a spacing of 1, as Romberg's method does to 0. The two ends count half.
+    Row k is for a spacing of 2**k. It extrapolates the trapezoid sums at that and coarser spacings
+    to a spacing of 1, as Romberg's method does to 0. The two ends count half. At a spacing of 1 the
+    sum is exact, so there both rules take all the nodes.
     """
-    steps, position = 2.0 ** np.arange(5), np.arange(PANEL_NODES)
+    position, spacings = np.arange(PANEL_NODES), 2.0 ** np.arange(54)
     ends = np.where((position == 0) | (position == PANEL_NODES - 1), 0.5, 1.0)
-    trapezoids = np.array([step * ends * (position % step == 0) for step in steps])
-    spacings = 2.0 ** np.arange(54)
-    lagrange = [
-        np.prod([(spacings**-2 - b * b) / (a * a - b * b) for b in steps if b != a], axis=0)
-        for a in steps
-    ]
+
+    def extrapolated(steps: np.ndarray) -> np.ndarray:
+        trapezoids = np.array([step * ends * (position % step == 0) for step in steps])
+        lagrange = [
+            np.prod([(spacings**-2 - b * b) / (a * a - b * b) for b in steps if b != a], axis=0)
+            for a in steps
+        ]
+        return spacings[:, None] * (np.transpose(lagrange) @ trapezoids)
+
+    fine, coarse = extrapolated(2.0 ** np.arange(5)), extrapolated(2.0 ** np.arange(1, 5))
+    return fine, np.vstack([fine[:1], coarse[1:]])
+
+
+@functools.cache
+def romberg_sums() -> tuple[np.ndarray, np.ndarray]:
+    """The finer of `romberg_weights`, and null rules that bound their error."""
     orthogonal, _ = np.linalg.qr(chebyshev.chebvander(np.linspace(-1, 1, PANEL_NODES), 16))
-    return spacings[:, None] * (np.transpose(lagrange) @ trapezoids), orthogonal.T[10:14] / 4
+    return romberg_weights()[0], orthogonal.T[10:14] / 4

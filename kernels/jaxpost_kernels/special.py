@@ -12,9 +12,9 @@ from jaxpost_kernels.polynomial import polynomial
 
 LOG_TWO_PI = math.log(2 * math.pi)
 
-_STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
+STIRLING_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156)
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
-_STIRLING_FROM = 10
+STIRLING_FROM = 10
 _ATANH_SERIES = tuple(2 / (2 * k + 3) for k in range(9))
 
 
@@ -31,14 +31,14 @@ def stirling_error(a: Array) -> Array:
 
     Unlike `gammaln`, which is an external call on a CPU, this vectorises.
     """
-    small = a < _STIRLING_FROM
+    small = a < STIRLING_FROM
     low = jnp.where(small, a, 1.0)
-    raised = low + _STIRLING_FROM
+    raised = low + STIRLING_FROM
     inverse = 1 / jnp.where(small, raised, a)
-    series = inverse * polynomial(_STIRLING_SERIES, inverse * inverse)
+    series = inverse * polynomial(STIRLING_SERIES, inverse * inverse)
     # Γ(a + 10) / Γ(a), with each factor scaled by a + 10.
-    rising = math.prod((low + k) * inverse for k in range(_STIRLING_FROM))
-    shift = -(low - 0.5) * jnp.log(low * inverse) - jnp.log(rising) - _STIRLING_FROM
+    rising = math.prod((low + k) * inverse for k in range(STIRLING_FROM))
+    shift = -(low - 0.5) * jnp.log(low * inverse) - jnp.log(rising) - STIRLING_FROM
     return series + jnp.where(small, shift, 0.0)
 
 
@@ -69,14 +69,9 @@ def log_gamma_ratio(a: Array, step: Array | float) -> Array:
     return a * log1pmx(t, log1p_t) + (step - 0.5) * log1p_t + stirling
 
 
-def log_gamma(a: Array) -> Array:
-    """log Γ(a) for a > 0."""
-    return (a - 0.5) * jnp.log(a) - a + LOG_TWO_PI / 2 + stirling_error(a)
-
-
 def trigamma_excess(a: Array) -> Array:
     """ψ′(a) - 1/a for a > 0, to full relative accuracy where the difference cancels."""
     # Each step of the recurrence adds 1/x² - 1/x + 1/(x + 1), which is positive.
-    steps = sum(1 / ((a + k) ** 2 * (a + k + 1)) for k in range(_STIRLING_FROM))
-    inverse = 1 / (a + _STIRLING_FROM)
+    steps = sum(1 / ((a + k) ** 2 * (a + k + 1)) for k in range(STIRLING_FROM))
+    inverse = 1 / (a + STIRLING_FROM)
     return steps + inverse**2 * (0.5 + inverse * polynomial(_BERNOULLI, inverse * inverse))

@@ -12,7 +12,7 @@ import pytest
 import jaxpost as jp
 from jaxpost.batch import progress
 from jaxpost.benchmark.meters import watched
-from jaxpost.survey import peaks
+from jaxpost.inference.diagnostics import modes
 from tests.support.checks import close
 
 pytestmark = pytest.mark.portability
@@ -36,12 +36,12 @@ def test_resident_memory_is_measured():
     assert rise > array.nbytes / 2
 
 
-def test_blackjax_samples_from_the_peak_that_optax_finds(monkeypatch):
+def test_blackjax_samples_from_the_mode_that_optax_finds(monkeypatch):
     @jp.model(support=jp.positive, rate=jp.positive)
     def waiting(y, rate):
         return jnp.log(rate) - rate * y
 
-    monkeypatch.setattr(peaks, "_LBFGS_FROM", 1)  # a model large enough compiles for long
+    monkeypatch.setattr(modes, "_LBFGS_FROM", 1)  # a model large enough compiles for long
     post = jp.fit(waiting, y=TABLE.y, prior=jp.priors.Gamma(2, 3), method="mcmc", tol=0.1)
     close(post.mean()["rate"], 8 / 30, 0, 0.1 * 8**0.5 / 30)
 

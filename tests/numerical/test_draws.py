@@ -7,7 +7,10 @@ from scipy import special, stats
 
 import jaxpost as jp
 from jaxpost.batch.draws import values_held
-from jaxpost.engines import derived, redrawing, scores
+from jaxpost.inference.derived import scores
+from jaxpost.inference.derived import solution as derived
+from jaxpost.inference.integrators.draw_check import DrawError
+from jaxpost.inference.numerical import redrawing
 from jaxpost_kernels.curves import Cumulative, roots_of
 from tests.support.checks import close, within_tolerance
 
@@ -45,7 +48,11 @@ def test_a_quantity_across_a_thin_curved_ridge(thin_ridge):
 
 def test_draws_that_no_grid_can_settle_are_flagged(thin_ridge, monkeypatch):
     monkeypatch.setattr(redrawing, "_TRIAL_POINTS", (None,))
-    monkeypatch.setattr(redrawing, "draw_error", lambda *_: jnp.array([0.02, 0]))
+    monkeypatch.setattr(
+        redrawing,
+        "draw_error",
+        lambda _, draws, __: DrawError(0.02 + 0 * draws.edge_area, 0 * draws.edge_area),
+    )
     monkeypatch.setattr(thin_ridge._solution, "_kept_samplers", {})
     with pytest.warns(jp.JaxpostWarning, match="these draws miss the tolerance"):
         thin_ridge.sample(10, seed=0)

@@ -10,7 +10,7 @@ from scipy import integrate, special, stats
 
 import jaxpost as jp
 from jaxpost.information.outcomes import simulated
-from jaxpost.targets.separation import separate
+from jaxpost.simplify.interpreter import simplified
 from jaxpost_kernels.streams import Stream
 from tests.support import models
 from tests.support.checks import close, quietly, within_tolerance
@@ -236,7 +236,7 @@ def test_intervals_and_truncation():
 def test_separation_keeps_the_value(function, is_sum_of_products, x64):
     for y, a, b in jnp.exp(np.random.default_rng(0).normal(size=(3, 3)) / 2):
         values, logs = dict(a=a, b=b), dict(a=jnp.log(a), b=jnp.log(b))
-        form = separate(lambda p, row: function(row["y"], **p), values, logs, {"y": y}, ["y"])
+        form = simplified(lambda p, row: function(row["y"], **p), values, {"y": y}, logs, ["y"])
         close(form.value, function(y, a, b), 1e-12)
         assert (form.products is not None) == is_sum_of_products
         close(sum(p * r for p, r in form.products or [(form.value, 1)]), form.value, 1e-12)

@@ -8,7 +8,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import jaxpost as jp
-from jaxpost.engines import mixtures
+from jaxpost.inference.combined import mixtures
 from jaxpost.priors import Gamma, Mixture, Normal
 from tests.support.checks import close, within_tolerance
 

@@ -9,7 +9,8 @@ import pytest
 import jaxpost as jp
 from jaxpost.core.fingerprint import fingerprint
 from jaxpost.data import datasets, grouping, streaming
-from jaxpost.engines import integrals, stacked
+from jaxpost.inference.combined import stacked
+from jaxpost.inference.numerical import pipeline
 from jaxpost.io import formats
 from jaxpost.results import posterior, solving
 from jaxpost.studies import repeated, replicates, sweeps, tipping
@@ -183,7 +184,7 @@ def test_very_many_shuffled_groups_go_by_bands(monkeypatch):
 
 def test_a_huge_numerical_fit_keeps_neither_rows_nor_curves(monkeypatch):
     monkeypatch.setattr(datasets, "_MOST_COPIED", 0)
-    monkeypatch.setattr(integrals, "_KEPT_CURVE_BYTES", 0)
+    monkeypatch.setattr(pipeline, "_KEPT_CURVE_BYTES", 0)
     y = np.array([[1.0, 2, 3, np.nan], [4, 5, 6, 7]])
     post, exact = (jp.fit(jp.Exponential(), y=y, method=m) for m in ("quadrature", "exact"))
     close(post.quantile(0.3)["rate"], exact.quantile(0.3)["rate"], 1e-3)

@@ -1,0 +1,1 @@
+"""From a checked problem to its posteriors: in closed form, or by numerical integration."""

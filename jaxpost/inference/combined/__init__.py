@@ -1,0 +1,1 @@
+"""Solutions that are made of other solutions: mixtures, blocks and subsets."""

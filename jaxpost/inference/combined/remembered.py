@@ -1,0 +1,66 @@
+"""A solution whose answers are kept in a checkpoint, and which is solved only for a new one."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from jaxpost.batch.draws import Samplers
+from jaxpost.core.trees import Tree
+from jaxpost.inference.solution import ByName, FarPoints, Solution
+from jaxpost.io.checkpoint import Checkpoint
+
+
+class Remembered(Solution):
+    """One block of a sweep. Draws are not kept."""
+
+    def __init__(self, solver: Callable[[], Solution], checkpoint: Checkpoint, block: int) -> None:
+        self._solver, self._checkpoint, self._block = solver, checkpoint, block
+        outline = checkpoint.piece((block, "outline"), self._outline)
+        self.causes, self.error = outline["causes"], outline["error"]
+        self.method, self.existence = str(outline["method"]), str(outline["existence"])
+        self.shapes = {name: tuple(map(int, shape)) for name, shape in outline["shapes"].items()}
+
+    @property
+    def worth_keeping(self) -> bool:  # type: ignore[override]
+        """Only if it had to be solved."""
+        return "_solution" in vars(self) and self._solution.worth_keeping
+
+    def moments(self) -> tuple[ByName, ByName]:
+        return self._answer("moments")
+
+    def mode(self) -> ByName:
+        return self._answer("mode")
+
+    def quantiles(self, below: np.ndarray, above: np.ndarray) -> ByName:
+        return self._answer("quantiles", below, above)
+
+    def shortest_interval(self, level: float) -> ByName:
+        return self._answer("shortest_interval", level)
+
+    def tails(self, name: str, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._answer("tails", name, x)
+
+    def log_evidence(self) -> np.ndarray:
+        return self._answer("log_evidence")
+
+    def samplers(self, draws: int) -> Samplers:
+        return self._solution.samplers(draws)
+
+    def far_points(self, positions: np.ndarray) -> FarPoints | None:
+        return self._solution.far_points(positions)
+
+    @functools.cached_property
+    def _solution(self) -> Solution:
+        return self._solver()
+
+    def _outline(self) -> Tree:
+        names = "causes", "error", "method", "existence", "shapes"
+        return {name: getattr(self._solution, name) for name in names}
+
+    def _answer(self, question: str, *arguments: Any) -> Tree:
+        return self._checkpoint.piece(
+            (self._block, question, arguments),
+            lambda: getattr(self._solution, question)(*arguments),
+        )

@@ -1,0 +1,1 @@
+"""The posteriors of functions of the parameters, by quasi-Monte Carlo."""

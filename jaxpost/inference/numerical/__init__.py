@@ -1,0 +1,1 @@
+"""Posteriors without a closed form. `pipeline.py` shows the whole path."""

@@ -1,0 +1,1 @@
+"""Rewriting a traced log-density, so that any spelling of it is fast and keeps its digits."""

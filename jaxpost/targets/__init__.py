@@ -1,1 +1,0 @@
-"""Log-posteriors in the form that the numerical engines evaluate: rows, prior and their sum."""
