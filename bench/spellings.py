@@ -125,11 +125,13 @@ CASES = {
     ),
     "poisson-trend": Case(
         {"support": jp.counts, "level": jp.real, "slope": jp.real},
-        lambda y, level, slope, x: y * (level + slope * x) - jnp.exp(level + slope * x) - gammaln(y + 1),
+        lambda y, level, slope, x: (
+            y * (level + slope * x) - jnp.exp(level + slope * x) - gammaln(y + 1)
+        ),
         lambda y, level, slope, x: stats.poisson.logpmf(y, jnp.exp(level + slope * x)),
         lambda d: lambda level, slope, x: d.Poisson(jnp.exp(level + slope * x)),
         lambda random, size: random.poisson(np.exp(1 + 0.4 * _DOSES), size),
-        {"x": _DOSES},
+        {"x": _DOSES[None]},
     ),
     "dose-response": Case(
         {"support": jp.integers(0, 10), "middle": jp.real, "slope": jp.real},
@@ -139,6 +141,6 @@ CASES = {
         lambda y, middle, slope, x: stats.binom.logpmf(y, 10, sigmoid(middle + slope * x)),
         lambda d: lambda middle, slope, x: d.Binomial(10, logits=middle + slope * x),
         lambda random, size: random.binomial(10, 1 / (1 + np.exp(-0.3 - _DOSES)), size),
-        {"x": _DOSES},
+        {"x": _DOSES[None]},
     ),
 }

@@ -35,24 +35,32 @@ def main() -> None:
         compileall.compile_dir(Path(sys.modules[package].__file__ or "").parent, quiet=1)
     questions = () if options.fit_only else QUESTIONS
     titles = [f"{step}, {state}" for step in ("fit", *questions) for state in GOALS]
-    print(f"| Model | Spelling | Imports | OK | {' | '.join(titles)} |\n|{' --- |' * (4 + len(titles))}")
+    titles = ["Model", "Spelling", "Imports", "OK", *titles]
+    print(f"| {' | '.join(titles)} |\n|{' --- |' * len(titles)}")
     for name in options.models or CASES:
         for spelling in options.spellings:
             if spelling == "built-in" and CASES[name].builtin is None:
                 continue
             with tempfile.TemporaryDirectory() as cache:
-                runs = {s: _in_new_process(cache, name, spelling, options.datasets, *questions) for s in GOALS}
+                runs = {
+                    s: _in_new_process(cache, name, spelling, options.datasets, *questions)
+                    for s in GOALS
+                }
             cells = [
-                _ratio(runs[state][step] / runs[state]["imports"], goal / (1 if step == "fit" else 2))
+                _ratio(
+                    runs[state][step] / runs[state]["imports"], goal / (1 if step == "fit" else 2)
+                )
                 for step in ("fit", *questions)
                 for state, goal in GOALS.items()
             ]
-            about = f"{name} | {spelling} | {runs['cold']['imports']:.2f} s | {runs['cold']['ok']:.0%}"
+            about = (
+                f"{name} | {spelling} | {runs['cold']['imports']:.2f} s | {runs['cold']['ok']:.0%}"
+            )
             print(f"| {about} | {' | '.join(cells)} |", flush=True)
 
 
 def measure(name: str, spelling: str, datasets: str, *questions: str) -> dict[str, float]:
-    """The seconds of each step, and the part of the datasets that is OK. Nothing is imported yet."""
+    """The seconds of each step, and the part of the datasets that is OK, in a new process."""
     times = {}
 
     def timed(step: str, work: Callable[[], Any]) -> Any:
@@ -74,7 +82,10 @@ def measure(name: str, spelling: str, datasets: str, *questions: str) -> dict[st
     posterior = timed("fit", lambda: jp.fit(model, y=y, **case.inputs))
     timed("summary", posterior.summary)
     times["fit"] += times["summary"]
-    first, new = next(iter(model.parameters)), {key: value[0] for key, value in case.inputs.items()}
+    first, new = (
+        next(iter(model.parameters)),
+        {key: value[0, 0] for key, value in case.inputs.items()},
+    )
     asks = {
         "sample": lambda: posterior.sample(1000, seed=0),
         "derive": lambda: posterior.derive(curved=lambda **p: jnp.arcsinh(p[first])).summary(),
@@ -89,7 +100,9 @@ def _in_new_process(cache: str, *arguments: Any) -> dict[str, float]:
     script = "import json, sys, bench.startup as s; print(json.dumps(s.measure(*sys.argv[1:])))"
     command = [sys.executable, "-c", script, *map(str, arguments)]
     environment = os.environ | {"JAXPOST_CACHE": cache}
-    return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+    return json.loads(
+        subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
+    )
 
 
 def _ratio(ratio: float, goal: float) -> str:

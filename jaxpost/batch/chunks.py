@@ -101,7 +101,7 @@ def map_batches(
         return _mapped(_spread(function), shared, cut, count, length, each, at_once=at_once)
     # The chunks depend on the work alone, so that the cores and devices cannot change an answer.
     chunks = math.ceil(count * cost / _NUMPY_CHUNK)
-    chunks += chunks % 2 if count * cost > _NUMPY_CHUNK / 8 else 0
+    chunks += chunks % 2 if count * cost > _NUMPY_CHUNK / 2 else 0
     length = max(1, -(-count // max(chunks, 1)))
     results = _Results(count)
 
@@ -109,7 +109,7 @@ def map_batches(
         return function(shared, *_cut(each, start, length))
 
     starts = range(0, max(count, 1), length)
-    run_chunks(compute, results.store, starts, (shared, each), at_once, first_alone=False)
+    run_chunks(compute, results.store, starts, (shared, each), at_once)
     return results.whole
 
 

@@ -73,13 +73,13 @@ class _Executable:
             return self._function(*jax.tree.unflatten(self._structure, leaves))
 
         flat.__name__ = getattr(self._function, "__name__", "kernel")  # for profiles
-        # Without every argument in its text, two programs that read different ones could look alike.
+        # If unused arguments were dropped, programs that read different ones would share a text.
         return jax.jit(flat, keep_unused=True).lower(*leaves)
 
 
 def _call(function: Callable[..., Tree], unoptimised: bool, device: Any, *arguments: Tree) -> Tree:
     leaves, structure = jax.tree.flatten(arguments)
-    types = [(x.shape, x.dtype) if hasattr(x, "dtype") else type(x) for x in leaves]
+    types: list[Any] = [(x.shape, x.dtype) if hasattr(x, "dtype") else type(x) for x in leaves]
     with _lookup:
         executable = _executable(function, structure, unoptimised, device, *types)
     return executable(leaves, unoptimised, device)

@@ -77,7 +77,7 @@ def current() -> Devices:
     """The devices of the call in progress, or else JAX's default one."""
     if found := _current.get():
         return found
-    default = jax.config.jax_default_device  # type: ignore[attr-defined]
+    default = jax.config.jax_default_device
     device = default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]
     return Devices((device,), device.platform != "cpu")
 

@@ -1,7 +1,7 @@
-"""Compiled programs on disk, so that a second process need not compile them again.
+"""Compiled programs and tables on disk, so that a second process need not make them again.
 
 JAX's own cache is one setting for the whole process, and jaxpost changes none of those. An entry
-is the very machine code that compiling would give, so using it cannot change an answer.
+is the very thing that would have been made, so using it cannot change an answer.
 """
 
 import contextlib
@@ -9,22 +9,30 @@ import functools
 import hashlib
 import itertools
 import os
+import pickle
 import platform
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jaxlib
+import numpy as np
 import platformdirs
+import scipy
 from jax.experimental import serialize_executable
+
+import jaxpost_kernels
+from jaxpost.batch.devices import current
 
 SETTING = "JAXPOST_CACHE"
 """The environment variable that holds another folder for the cache, or "off"."""
 
 MOST_BYTES = 2**28
-_SUFFIX, _DIGEST_BYTES = ".xla", 32
+_SUFFIX, _DIGEST_BYTES = ".entry", 32
+
+T = TypeVar("T")
 
 
 def loaded_or_compiled(lowered: Any, options: Mapping[str, Any], device: Any) -> Any:
@@ -33,8 +41,7 @@ def loaded_or_compiled(lowered: Any, options: Mapping[str, Any], device: Any) ->
     code = lowered.as_text() if folder else ""
     if folder is None or "callback" in code:  # Python's functions do not outlast their process
         return lowered.compile(dict(options))
-    key = repr((code, sorted(options.items()), device.id, _environment()))
-    path = folder / (hashlib.sha256(key.encode()).hexdigest() + _SUFFIX)
+    path = _path(folder, code, sorted(options.items()), device.id)
     with contextlib.suppress(Exception):
         return serialize_executable.deserialize_and_load(
             _read(path), lowered.in_tree, lowered.out_tree, device.client, [device]
@@ -45,6 +52,26 @@ def loaded_or_compiled(lowered: Any, options: Mapping[str, Any], device: Any) ->
     return executable
 
 
+def remembered(
+    key: str, make: Callable[[], T], is_storable: Callable[[T], bool] = lambda _: True
+) -> T:
+    """What `make` gives, which must depend only on the key and on jaxpost's own code."""
+    if (folder := _folder()) is None or current().accelerated:
+        return make()
+    path = _path(folder, key, _source_digest(), np.__version__, scipy.__version__)
+    with contextlib.suppress(Exception):
+        return pickle.loads(_read(path))
+    value = make()
+    if is_storable(value):
+        with contextlib.suppress(Exception):
+            _write(path, pickle.dumps(value))
+    return value
+
+
+def _path(folder: Path, *key: Any) -> Path:
+    return folder / (hashlib.sha256(repr((key, _environment())).encode()).hexdigest() + _SUFFIX)
+
+
 def _folder() -> Path | None:
     """The cache's folder, unless it is off or someone else could put code into it."""
     setting = os.environ.get(SETTING, "")
@@ -52,7 +79,7 @@ def _folder() -> Path | None:
         return None
     try:
         parent = Path(setting).expanduser() if setting else platformdirs.user_cache_path("jaxpost")
-        folder = parent / "compiled"
+        folder = parent / "entries"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = folder.stat()
     except (OSError, RuntimeError):  # the latter if the user has no home
@@ -91,6 +118,14 @@ def _write(path: Path, content: bytes) -> None:
 
 def _digest(path: Path, content: bytes) -> bytes:
     return hashlib.sha256(path.name.encode() + content).digest()
+
+
+@functools.cache
+def _source_digest() -> str:
+    """A version number would not tell two checkouts apart."""
+    packages = Path(__file__).parents[1], Path(jaxpost_kernels.__file__).parent
+    files = sorted(file for package in packages for file in package.rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 @functools.cache

@@ -70,9 +70,7 @@ def map_draws(
 
     `streams` has the number of each dataset's random stream, a uint64; by default, its position.
     """
-    draws, key = whole_number("draws", draws, 1, _MOST_DRAWS), checked_seed(seed)
-    if np.dtype(dtype) not in (np.float32, np.float64):
-        raise ValueError(f'dtype is "float64" or "float32", not {dtype!r}.')
+    draws, key, dtype = checked_count(draws), checked_seed(seed), checked_dtype(dtype)
     height = chunk_size if chunk_size is None else whole_number("chunk_size", chunk_size, 1, 2**32)
     device = current().local[0] if on_device else None
     check_room((count, draws), dtype, device)  # before any sampler is prepared
@@ -81,7 +79,7 @@ def map_draws(
         results = results or _allocated(draw_shapes(sampler), (count, draws), dtype, device)
         numbers = positions if streams is None else streams[positions]
         with using(current().first if on_device else None):
-            tiling = _tiling(sampler, numbers, draws, key, np.dtype(dtype), height)
+            tiling = _tiling(sampler, numbers, draws, key, dtype, height)
             if on_device:
                 in_float64(functools.partial(_fill_on_device, results, positions, tiling))
             else:
@@ -98,6 +96,18 @@ def taken(sampler: Sampler, index: Any) -> Sampler:
 def values_held(sampler: Sampler) -> int:
     """How many numbers a sampler holds for each dataset."""
     return sum(leaf[0].size for leaf in jax.tree.leaves(split_shared(sampler)[1]))
+
+
+def checked_count(draws: int) -> int:
+    """The number of draws, or an error that says what it may be."""
+    return whole_number("draws", draws, 1, _MOST_DRAWS)
+
+
+def checked_dtype(dtype: Any) -> np.dtype:
+    """The type of the draws, or an error that says what it may be."""
+    if np.dtype(dtype) not in (np.float32, np.float64):
+        raise ValueError(f'dtype is "float64" or "float32", not {dtype!r}.')
+    return np.dtype(dtype)
 
 
 def checked_seed(seed: int | None) -> int:

@@ -27,14 +27,11 @@ def run_chunks(
     chunks: Sequence[Chunk],
     work: Tree,
     at_once: int | None = None,
-    *,
-    first_alone: bool = True,
 ) -> None:
     """`store(chunk, compute(chunk))` in NumPy, for every chunk.
 
     Each thread moves and computes one chunk, so transfers overlap with the others' compute.
     `work` is whatever the results depend on, which processes that share them must agree about.
-    The first chunk can run alone, so that threads do not each compile the same code.
     """
     devices = current()
     at_once = CHUNKS_IN_FLIGHT if devices.accelerated else at_once
@@ -43,7 +40,9 @@ def run_chunks(
         return jax.tree.map(np.asarray, compute(chunk))
 
     if devices.processes == 1:
-        for some in filter(None, (chunks[:1], chunks[1:]) if first_alone else [chunks]):
+        # Where `jit` compiles, the first chunk goes alone, or each thread would compile it too.
+        alone = int(devices.accelerated or len(devices.local) > 1)
+        for some in filter(None, (chunks[:alone], chunks[alone:])):
             for_each(lambda chunk: store(chunk, fetch(chunk)), some, at_once)
         return
     check_agreement((work, len(chunks), len(devices.local)))

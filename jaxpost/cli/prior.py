@@ -25,7 +25,6 @@ from jaxpost.core.messages import unknown
 from jaxpost.core.space import Space, element_names
 from jaxpost.data.reading import value_ndim
 from jaxpost.io.terminal import emit
-from jaxpost.priors.table import constrained
 
 _AT = (
     "NAME=VALUES: a list such as 0.5,1,2, or START:STOP:COUNT, or START:STOP:COUNT:log. "
@@ -104,7 +103,7 @@ def _grid(space: Space, given: dict[str, str]) -> pd.DataFrame:
         else:
             own = Space(((name, domain),))
             steps = [0.0] if domain.shape or len(space.items) > 3 else np.log([0.5, 1, 2])
-            factors.append(constrained(own, np.outer(steps, np.ones(own.size)))[0].round(12))
+            factors.append(own.constrain(np.outer(steps, np.ones(own.size))).round(12))
     sizes = [len(factor) for factor in factors]
     if np.prod(sizes, dtype=float) > MOST_POINTS:
         raise ValueError(f"The grid has more than the {MOST_POINTS:,} points allowed.")

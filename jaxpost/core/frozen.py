@@ -87,7 +87,12 @@ class Frozen(StandIn):
         the float32 form of an array that the user's own JAX code has read. The copy is new to them.
         """
         original = traced(self._given, signature, self)
-        if not (self._has_jit or original.nested or original.narrow_values or original.runs_later):
+        if not (
+            self._has_jit
+            or original.nested
+            or original.narrow_values
+            or original.program.runs_later
+        ):
             return original
         copy = self._attempt(self.function, signature)
         if copy and set(map(id, copy.nested)) & set(map(id, original.nested)):

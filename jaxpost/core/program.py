@@ -62,6 +62,7 @@ class _Structure:
     assemble: Callable[[list[Any]], Tree] = field(compare=False)
     origin: Origin = field(compare=False)
     signature: Signature = field(compare=False)
+    runs_later: bool = field(compare=False)
 
 
 @jax.tree_util.register_pytree_node_class
@@ -96,6 +97,11 @@ class Program(Shared, StandIn):
     def outline(self) -> Tree:
         """The result, with the shape and type of each array in its place."""
         return self._structure.assemble([each.aval for each in self._structure.jaxpr.outvars])
+
+    @property
+    def runs_later(self) -> bool:
+        """Whether it has a callback or a derivative rule, which JAX has not run yet."""
+        return self._structure.runs_later
 
     @property
     def origin(self) -> Origin:
@@ -141,8 +147,6 @@ class Trace(NamedTuple):
     """The traces of the user's jitted helpers, loops and branches."""
     narrow_values: int
     """How many of the numbers that it read have 32 bits."""
-    runs_later: bool
-    """Whether it has a callback or a derivative rule, which JAX has not run yet."""
 
 
 def traced(function: Any, signature: Signature, origin: Origin) -> Trace:
@@ -173,12 +177,10 @@ def traced(function: Any, signature: Signature, origin: Origin) -> Trace:
     runs_later = UNTRACED in parts
     outline = fingerprint("\n".join(parts), signature[1:], positive, str(tree), known)
     digest = fingerprint(outline, function) if runs_later else outline
-    structure = _Structure(digest, jaxpr, positive, assemble, origin, signature)
+    structure = _Structure(digest, jaxpr, positive, assemble, origin, signature, runs_later)
     program = Program(structure, scalars, tuple(a if _is_key(a) else np.array(a) for a in arrays))
     content = _digest(outline, scalars, arrays) if runs_later else program.digest
-    return Trace(
-        program, content, tuple(nested_traces(closed)), narrow_values(jaxpr, arrays), runs_later
-    )
+    return Trace(program, content, tuple(nested_traces(closed)), narrow_values(jaxpr, arrays))
 
 
 def _digest(structure: str, scalars: Any, arrays: tuple[Any, ...]) -> str:

@@ -199,7 +199,7 @@ class Copier:
             return self._uncopied(kind)
         bases = tuple(map(self.copy, kind.__bases__))
         slots = {name: value for name, value in vars(kind).items() if name == "__slots__"}
-        copied = self._remember(kind, type(kind)(kind.__name__, bases, slots))  # type: ignore[misc]
+        copied = self._remember(kind, type(kind)(kind.__name__, bases, slots))
         for name, attribute in vars(kind).items():
             if name not in ("__dict__", "__weakref__", "_abc_impl", *_slots(kind)):
                 setattr(copied, name, self.copy(attribute))

@@ -14,7 +14,7 @@ NEGLIGIBLE_COMPONENT = 40.0
 """The same for one value of the discrete parameters, whose mass is only Laplace's approximation."""
 
 NEGLIGIBLE_OUTCOMES = 34.0
-"""The same for outcomes, 2e-15: their scores may be large, and the information is wanted to 1e-6."""
+"""The same for outcomes, 2e-15, since their scores may be large."""
 
 # Fisher information. Errors are relative to sqrt(J_ii J_jj).
 
@@ -26,7 +26,7 @@ QUICK_TOLERANCE, QUICK_BIAS = 2e-7, 5e-9
 to 0 as a smooth density leaves it. Otherwise the adaptive rule takes over."""
 
 ADAPTIVE_TARGET = 2e-9
-"""The adaptive rule goes on to this error, since a determinant can magnify it some hundred times."""
+"""The adaptive rule goes on to this error, as a determinant can magnify it a hundredfold."""
 
 TAIL_LEAK = 30.0
 """What lies beyond the last node, as a multiple of that node's term. This is the sum of a tail that
@@ -62,6 +62,9 @@ UNDERFLOW_DROP = 300.0
 LEAST_DECAY = 1e-4
 """A power law at an end of the support diverges unless its exponent clears the critical one by
 this much, which is how well two doublings of the distance measure it."""
+
+INVERTED_MASS = 0.01
+"""A density is inverted for draws only if its nodes hold a mass this near to 1."""
 
 # Objective priors
 

@@ -139,7 +139,7 @@ class Owners(Grouping):
         self._owners, self.count = owners, count
 
     @cached_property
-    def sizes(self) -> np.ndarray:  # type: ignore[override]
+    def sizes(self) -> np.ndarray:
         """The number of rows of each dataset."""
         return np.bincount(self._owners, minlength=self.count)
 

@@ -8,7 +8,7 @@ import numpy as np
 class Outline(NamedTuple):
     """Arrays that lead with the datasets. An empty dataset has NaN for its values."""
 
-    count: np.ndarray  # type: ignore[assignment]
+    count: np.ndarray
     quartiles: np.ndarray
     """(datasets, 5), from the least value to the greatest."""
     commonest: np.ndarray

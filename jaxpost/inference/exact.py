@@ -47,7 +47,7 @@ class ExactSolution(Solution):
         )
 
     @property
-    def error(self) -> np.ndarray:  # type: ignore[override]
+    def error(self) -> np.ndarray:
         """Zero, or NaN where the status is not `OK`."""
         return np.where(self.causes == Cause.NONE, 0.0, np.nan)
 

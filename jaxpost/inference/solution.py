@@ -1,7 +1,7 @@
 """What every engine hands to `Posterior`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,11 @@ def improper_prior() -> ValueError:
         "The prior is improper, so the evidence is defined only up to an arbitrary "
         "constant. Use a proper prior from jp.priors."
     )
+
+
+def weakest(existences: Sequence[str]) -> str:
+    """The `existence` of several solutions together: by probing, if any of them needed it."""
+    return next((each for each in existences if each.endswith("probing")), existences[0])
 
 
 class Solution(ABC):

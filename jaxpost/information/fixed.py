@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -13,11 +12,11 @@ from jaxpost.core.domains import Domain, Integers, Vector
 from jaxpost.information.site import Site
 from jaxpost.information.sites import MOST_LISTED
 from jaxpost.information.sums import Sums, finite_max, outer_sum, relative, root_terms
+from jaxpost_kernels.newton import maximise
 
 MOST_NODES = 2**17
 _AXIS_NODES = {1: 257, 2: 161, 3: 49}
 _REACHES = np.array([2.8, 3.5, 4.5, 6, 8, 11, 15, 22, 32])
-_STEP_LENGTHS = 2.0 ** np.arange(-30, 6)
 
 
 def has_grid(support: Domain) -> bool:
@@ -94,18 +93,13 @@ def _terms(site: Site, outcomes: Array, log_steps: Array) -> tuple[Array, Array]
 
 
 def _whitened_mode(log_densities: Callable[[Array], Array], size: int) -> tuple[Array, Array]:
-    """The mode by Newton's method with a line search, and axes of one sd each."""
-
-    def log_density(free: Array) -> Array:
-        return log_densities(free[None])[0]
-
-    def climb(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        free, _axes = state
-        curvature, directions = jnp.linalg.eigh(-jax.jacfwd(jax.jacfwd(log_density))(free))
-        axes = directions * lax.rsqrt(jnp.abs(curvature))[None]
-        step = jnp.nan_to_num(axes @ (axes.T @ jax.jacfwd(log_density)(free)))
-        tried = free[None] + np.append(0.0, _STEP_LENGTHS)[:, None] * step[None]
-        return tried[jnp.argmax(log_densities(tried))], axes
-
-    # Not at 0, where a density written with abs or a norm has no curvature to read.
-    return lax.fori_loop(0, 40, climb, (0.01 * jnp.arange(1.0, size + 1), jnp.eye(size)))
+    """The mode, and axes of one sd each."""
+    start, unit = 0.01 * jnp.arange(1.0, size + 1)[:, None, None], jnp.eye(size)[..., None]
+    best = maximise(
+        lambda points, _: log_densities(points[..., 0].T)[:, None],
+        start,
+        unit,
+        100,
+        lambda *_: 1e-3,
+    )
+    return best.point[:, 0], best.factor[..., 0]

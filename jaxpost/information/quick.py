@@ -31,7 +31,7 @@ class Cover(NamedTuple):
 
     @staticmethod
     def of(sites: Sites, window: Array) -> "Cover":
-        """The cover of each support, or of a window of it. No derivative moves it, which is exact."""
+        """The cover of each support or window. Derivatives hold it still, which is exact."""
         sites = held_constant(sites)
         chart = Chart.of(sites, held_constant(window))
         peak = find_peak(sites, chart)
@@ -178,7 +178,7 @@ def _graded(first: Array, last: Array) -> tuple[Array, Array, Array]:
     x = starts[..., None] + strides[..., None] * np.arange(_PANEL)
 
     def joined(table: np.ndarray) -> Array:
-        """Each panel takes over the last node of the one before it, and the first counts in full."""
+        """Each panel takes over the last node of the one before it. The first counts in full."""
         own = xp.take(table, powers.astype(int), axis=0)
         inherited = xp.concatenate([xp.full_like(first, 0.5), own[:, :-1, -1]], axis=1)
         return (own[..., :-1] + inherited[..., None] * (np.arange(_PANEL) == 0)).reshape(len(x), -1)

@@ -174,7 +174,7 @@ _Pair = tuple[Array, Array]
 
 
 def _either(mask: Array, if_set: Callable[[], _Pair], otherwise: Callable[[], _Pair]) -> _Pair:
-    """Choose between two pairs of arrays, and compute only one if it is known to serve every lane."""
+    """Choose between two pairs of arrays. If one is known to serve every lane, compute only it."""
     if not is_jax(mask) and (mask.all() or not mask.any()):
         return if_set() if mask.all() else otherwise()
     first, second = (xp.where(mask, *pair) for pair in zip(if_set(), otherwise(), strict=True))

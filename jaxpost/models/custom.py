@@ -40,7 +40,7 @@ class CustomModel(Model):
         sample: Function | None,
         log_survival: Function | None,
     ) -> None:
-        functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
+        functools.update_wrapper(self, function, updated=())
         self._function, self._parameters = function, dict(parameters)
         self._support, self._sample, self._log_survival = support, sample, log_survival
         arguments = list(inspect.signature(function).parameters.values())[self._outcome_arguments :]
@@ -84,7 +84,7 @@ class CustomModel(Model):
         return self._inputs
 
     @functools.cached_property
-    def outcome_ndim(self) -> int:  # type: ignore[override]
+    def outcome_ndim(self) -> int:
         """Found by tracing the support, with scalars standing in for the inputs."""
         if isinstance(self._support, Domain):
             return len(self._support.shape)

@@ -22,7 +22,7 @@ from jaxpost.priors import named, objective
 from jaxpost.priors.assembly import Setting, assemble
 from jaxpost.priors.densities import Density
 from jaxpost.priors.objective import Names
-from jaxpost.priors.propriety import Propriety, probe
+from jaxpost.priors.propriety import Propriety
 
 _TABLE_FROM_POINTS = 5000
 
@@ -92,7 +92,10 @@ class Prior:
 
     def propriety(self) -> Propriety:
         """Whether the prior is proper, improper or undetermined, and its mass if proper."""
-        return probe(self._tabulated)
+        # A prior is the posterior of no data, so the engine that lies above this module decides.
+        from jaxpost.inference.numerical.normaliser import propriety
+
+        return propriety(self.density)
 
     def _sized_for(self, values: Values) -> "Prior":
         """The prior for vectors as long as these, if nothing else has set their length."""

@@ -114,7 +114,7 @@ def indexes_of(values: Iterable[Any]) -> list[pd.Index]:
 
 
 def _power_gamma(shape: Any, rate: Any, power: Any) -> PowerGamma:
-    return PowerGamma(*np.broadcast_arrays(shape, rate, power))  # type: ignore[arg-type]
+    return PowerGamma(*np.broadcast_arrays(shape, rate, power))
 
 
 def _upper_root(matrix: np.ndarray) -> Any:

@@ -17,6 +17,9 @@ from jaxpost.core.trees import Tree, pytree, static
 from jaxpost.priors.densities import OfLaw
 from jaxpost.priors.mixture import Blend
 
+MOST_COMPONENTS = 256
+"""A prior with more is not split, and so its results cannot be vouched for."""
+
 
 @pytree
 class Component:

@@ -12,7 +12,7 @@ from jaxpost.batch.devices import current, on_own_devices
 from jaxpost.batch.draws import Samplers, map_draws
 from jaxpost.core.domains import Domain
 from jaxpost.core.messages import unknown
-from jaxpost.core.model import OUTCOME, Model, Values
+from jaxpost.core.model import Model, Values
 from jaxpost.core.status import has_numbers, statuses, warn
 from jaxpost.data.indexes import by_label
 from jaxpost.data.tables import numbers
@@ -23,7 +23,7 @@ from jaxpost.inference.solution import ByName, Solution
 from jaxpost.priors.named import describe
 from jaxpost.results.axes import Axes
 from jaxpost.results.elements import Elements
-from jaxpost.results.prediction import predictive
+from jaxpost.results.prediction import new_rows
 from jaxpost.results.problem import Problem, flattened
 
 
@@ -205,8 +205,10 @@ class Answers:
         if self._is_derived:
             raise ValueError("Predict from the posterior of the parameters, not a derived one.")
         given = {**known, **(inputs or {})}
-        samplers, has_rows = predictive(self._problem, self._solution, self.batch_shape, given)
-        outcomes = self._draws(samplers, draws, seed, dtype)[OUTCOME]
+        new = new_rows(self._problem, self.batch_shape, given)
+        outcomes = new.outcomes(
+            self._solution, lambda each, dtype: self._draws(each, draws, seed, dtype), draws, dtype
+        )
         if not isinstance(self.model, Family) and (
             lost := np.isnan(outcomes[has_numbers(self._solution.causes)]).sum()
         ):
@@ -214,7 +216,7 @@ class Answers:
                 f"{lost:,} draws are NaN: the density could not be inverted there. "
                 "Check that it is normalised, or give the model a sampler with `sample=`."
             )
-        return self._batched(outcomes if has_rows else outcomes[:, :, 0])
+        return self._batched(outcomes if new.has_axis else outcomes[:, :, 0])
 
     @on_own_devices
     def log_evidence(self) -> np.ndarray:

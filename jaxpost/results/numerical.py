@@ -22,7 +22,7 @@ from jaxpost.inference.numerical.pipeline import fit_numerically
 from jaxpost.inference.numerical.solution import NumericalSolution
 from jaxpost.inference.solution import Solution
 from jaxpost.information.design import needed_by
-from jaxpost.priors import named
+from jaxpost.priors import named, splitting
 from jaxpost.priors.bound import Prior
 from jaxpost.priors.splitting import component_count, components
 from jaxpost.results.problem import Problem, flattened
@@ -76,10 +76,10 @@ def _of_one_model(
         if is_bound:
             own = dataclasses.replace(problem, prior=problem.prior.like(part))
             return loader_of(own, shape, untruncated)
-        return dataclasses.replace(loader, plan=dataclasses.replace(loader.plan, laws=part))
+        return dataclasses.replace(loader, plan=loader.plan._replace(laws=part))
 
     solution: Solution
-    if (count := component_count(densities)) > mixtures.MOST_COMPONENTS:
+    if (count := component_count(densities)) > splitting.MOST_COMPONENTS:
         solution = mixtures.unsplit(loader, causes, method)
     elif count > 1:
         parts = [(under(part), w) for part, w in components(densities, problem.powers[1])]
@@ -113,7 +113,7 @@ def loader_of(problem: Problem, shape: tuple[int, ...], untruncated: bool) -> Lo
     laws = tuple(flattened(law, part.batch_shape, shape, flat=False) for law, part in pairs)
     owners = flattened(np.arange(len(reduced.causes)), problem.data_shape, shape, flat=True)
     space = Space.of(model, problem.free)
-    how = dataclasses.replace(how, laws=laws)
+    how = how._replace(laws=laws)
     return Loader(rows, space, how, owners, problem.tolerance, problem.powers, untruncated)
 
 

@@ -2,26 +2,64 @@
 
 import math
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxpost.batch.draws import Samplers
+from jaxpost.batch.devices import current
+from jaxpost.batch.draws import Samplers, checked_count, checked_dtype
 from jaxpost.core.messages import unknown
-from jaxpost.core.model import Values
+from jaxpost.core.model import OUTCOME, Model, Values
 from jaxpost.core.trees import take
 from jaxpost.data.indexes import on_one_index
 from jaxpost.data.reading import aligned, value_ndim
 from jaxpost.data.tables import numbers
 from jaxpost.families.base import Family
-from jaxpost.inference.predictive import Predictive
-from jaxpost.inference.solution import Solution
+from jaxpost.inference.predictive import Ingredients, Predictive, completed, needs_inversion
+from jaxpost.inference.solution import ByName, Solution
 from jaxpost.results.problem import Problem, flattened
 
+_MOST_INVERTED_IN_NUMPY = 2**16
 
-def predictive(
-    problem: Problem, solution: Solution, batch_shape: tuple[int, ...], given: Values
-) -> tuple[Callable[[int], Samplers], bool]:
-    """The samplers of new outcomes, and whether the caller's inputs have an axis of rows."""
+
+class NewRows(NamedTuple):
+    """The rows whose outcomes are to be predicted."""
+
+    model: Model
+    known: dict[str, np.ndarray]
+    """Each is (datasets, rows, *its own shape)."""
+    rows: int
+    has_axis: bool
+    """Whether the caller's inputs have an axis of rows."""
+
+    def outcomes(
+        self,
+        solution: Solution,
+        draw: Callable[[Callable[[int], Samplers], Any], ByName],
+        draws: int,
+        dtype: Any,
+    ) -> np.ndarray:
+        """(datasets, draws, rows, ...), where `draw(samplers, dtype)` makes so many draws."""
+        count = len(solution.causes)
+
+        def predictives(draws: int) -> Samplers:
+            for positions, sampler in solution.samplers(draws):
+                is_whole = len(positions) == count and (np.diff(positions) > 0).all()
+                known = self.known if is_whole else take(self.known, positions)
+                yield positions, Predictive(sampler, known, self.model, self.rows)
+
+        def ingredients(draws: int) -> Samplers:
+            return ((at, Ingredients(each, self.rows)) for at, each in solution.samplers(draws))
+
+        are_few = count * self.rows * checked_count(draws) <= _MOST_INVERTED_IN_NUMPY
+        if are_few and not current().accelerated and needs_inversion(self.model, self.known):
+            dtype = checked_dtype(dtype)
+            return completed(self.model, draw(ingredients, "float64"), self.known).astype(dtype)
+        return draw(predictives, dtype)[OUTCOME]
+
+
+def new_rows(problem: Problem, batch_shape: tuple[int, ...], given: Values) -> NewRows:
+    """Bind the inputs that were given, and take the rest from the fit."""
     model, count = problem.model.of_one_outcome(), math.prod(batch_shape)
     needed = [*model.inputs, *(name for name in problem.known if name in model.parameters)]
     for name in given:
@@ -53,14 +91,4 @@ def predictive(
         known[name] = np.broadcast_to(each[:, None], (count, rows, *each.shape[1:]))
 
     model = model.for_draws({name: value.shape[2:] for name, value in known.items()})
-
-    def samplers(draws: int) -> Samplers:
-        for positions, sampler in solution.samplers(draws):
-            own = (
-                known
-                if len(positions) == count and (np.diff(positions) > 0).all()
-                else take(known, positions)
-            )
-            yield positions, Predictive(sampler, own, model, rows)
-
-    return samplers, any(leading)
+    return NewRows(model, known, rows, any(leading))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
@@ -71,8 +72,10 @@ def _run(program: Any, arguments: Sequence[Form]) -> list[Form]:
 
 def _apply(equation: Any, operands: list[Form]) -> list[Form]:
     name = jax_function_name(equation)
-    if name not in _REPLACED_FUNCTIONS:
-        name = equation.primitive.name
+    if name in _REPLACED_FUNCTIONS and _is_number(equation.outvars[0]):
+        # These take whole numbers too, on which JAX's own derivative of `xlogy` fails.
+        return [RULES[name](*map(_as_float, operands))]  # type: ignore[list-item]
+    name = equation.primitive.name
     if name in RULES and _is_on_numbers(equation):
         exponent = [equation.params["y"]] if name == "integer_pow" else []
         if (form := RULES[name](*operands, *exponent)) is not None:
@@ -90,12 +93,18 @@ def _apply(equation: Any, operands: list[Form]) -> list[Form]:
     return [Form(v, side_of(*operands)) for v in jax.core.eval_jaxpr(alone, [], *inputs.values())]
 
 
+def _is_number(atom: Any) -> bool:
+    return not atom.aval.shape and atom.aval.dtype == np.float64
+
+
+def _as_float(form: Form) -> Form:
+    is_float = jnp.result_type(form.value) == np.float64
+    return form if is_float else Form(jnp.asarray(form.value, np.float64), form.side)
+
+
 def _is_on_numbers(equation: Any) -> bool:
     """Whether an operation takes and gives single float64 numbers, but for a truth value."""
-    atoms = [*equation.invars, *equation.outvars]
-    if any(atom.aval.shape for atom in atoms):
-        return False
-    name, types = equation.primitive.name, [atom.aval.dtype for atom in atoms]
+    name, atoms = equation.primitive.name, [*equation.invars, *equation.outvars]
     if name == "select_n":
-        return types == [np.bool_, *[np.float64] * 3]
-    return all(dtype == np.float64 for dtype in (types[:-1] if name in ("gt", "ge") else types))
+        return atoms[0].aval.dtype == np.bool_ and all(map(_is_number, atoms[1:]))
+    return all(map(_is_number, equation.invars if name in ("gt", "ge") else atoms))

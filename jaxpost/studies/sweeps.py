@@ -14,7 +14,7 @@ from jaxpost.batch.devices import on_own_devices, using
 from jaxpost.core.model import Model, Values
 from jaxpost.core.status import warn_of
 from jaxpost.families.base import Conjugate
-from jaxpost.inference.combined.remembered import Remembered
+from jaxpost.inference.combined.checkpointed import Checkpointed
 from jaxpost.inference.combined.stacked import StackedSolution
 from jaxpost.inference.solution import SEE_PROBLEMS, Solution
 from jaxpost.io.checkpoint import Checkpoint, Folder
@@ -46,7 +46,7 @@ class Sweep(Posterior):
         blocks = list(axis.blocks(max(1, most), len(shape)))
         solvers: list[Any] = [functools.partial(_solution, problem, prior) for prior in blocks]
         if kept := Checkpoint(checkpoint, {"study": "sweep", **problem.settings, "priors": axis}):
-            solvers = [functools.partial(Remembered, s, kept, k) for k, s in enumerate(solvers)]
+            solvers = [functools.partial(Checkpointed, s, kept, k) for k, s in enumerate(solvers)]
         sizes = [count * math.prod(grids.batch_shape(prior)) for prior in blocks]
         solution = StackedSolution(
             solvers, sizes, lambda causes: warn_of(causes, "posteriors", SEE_PROBLEMS)

@@ -125,7 +125,7 @@ def largest(values: Array, count: int) -> Array:
 
 
 def updated(array: Array, slots: Array, values: Array) -> Array:
-    """A copy of an array (lanes, slots, ...) with new values in some distinct slots of each lane."""
+    """A copy of an array (lanes, slots, ...) with new values in distinct slots of each lane."""
     place = np.arange(len(array))[:, None], slots
     if is_jax(array, slots, values):
         return jnp.asarray(array).at[place].set(values, unique_indices=True)
@@ -223,7 +223,7 @@ def _iterate_masked(
     def one_round(carry: tuple[Array, State]) -> tuple[Array, State]:
         rounds, state = carry
         for step in steps:
-            state = where_unfinished(step(state, lanes), state)
+            state = where_unfinished(computed_once(step(state, lanes)), state)
         return rounds + 1, state
 
     def goes_on(carry: tuple[Array, State]) -> Array:

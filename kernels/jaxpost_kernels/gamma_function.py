@@ -15,6 +15,8 @@ from jaxpost_kernels.polynomial import polynomial
 from jaxpost_kernels.special import LOG_TWO_PI, STIRLING_FROM, STIRLING_SERIES
 
 _SINE_SERIES = tuple((-(math.pi**2)) ** k / math.factorial(2 * k + 1) for k in range(11))
+_COSINE_SERIES = tuple((2 * k + 1) * term for k, term in enumerate(_SINE_SERIES))
+_STIRLING_SLOPES = tuple(-(2 * k + 1) * term for k, term in enumerate(STIRLING_SERIES))
 
 
 class _Reduced(NamedTuple):
@@ -45,24 +47,54 @@ def log_beta(a: Array, b: Array) -> Array:
     return log_gamma(small) - log_gamma_difference(a + b, large, small)
 
 
-@jax.jit  # so that it is traced once, however many terms a density has
 def _reduced(a: Array) -> _Reduced:
-    """By the reflection formula for a negative number, and then by Γ(a + 1) = a Γ(a)."""
-    is_negative = a < 0
-    positive = jnp.where(is_negative, 1 - a, a)
-    is_small = positive < STIRLING_FROM
-    low = jnp.where(is_small, positive, 1.0)
+    x, shift, sign = _raised(a)
+    return _Reduced(x, shift, sign, _remainder(a))
+
+
+@jax.jit  # so that it is traced once, however many terms a density has
+def _raised(a: Array) -> tuple[Array, Array, Array]:
+    """A negative number is reflected, and a small one is then raised by Γ(a + 1) = a Γ(a)."""
+    positive = jnp.where(a < 0, 1 - a, a)
+    shift = jnp.where(positive < STIRLING_FROM, float(STIRLING_FROM), 0.0)
+    return positive + shift, shift, jnp.where(a < 0, -1.0, 1.0)
+
+
+@jax.jit
+def _remainder_itself(a: Array) -> Array:
+    (x, shift, sign), is_negative = _raised(a), a < 0
+    low = jnp.where(shift > 0, jnp.where(is_negative, 1 - a, a), 1.0)
     # The factors a + k and a + 9 - k multiply to a (a + 9) + k (9 - k).
     outer = low * (low + (STIRLING_FROM - 1))
     pairs = (outer + k * (STIRLING_FROM - 1 - k) for k in range(1, STIRLING_FROM // 2))
-    rising = jnp.where(is_small, math.prod(pairs, start=outer), 1.0)
+    rising = jnp.where(shift > 0, math.prod(pairs, start=outer), 1.0)
     offset = jnp.where(is_negative, jnp.abs(a - jnp.floor(a + 0.5)), 0.5)
     sine = offset * polynomial(_SINE_SERIES, offset * offset)  # |sin(πa)| / π
     divisor = jnp.where(is_negative, sine / jnp.where(is_negative, rising, 1.0), rising)
-    shift, sign = STIRLING_FROM * is_small.astype(a.dtype), 1 - 2 * is_negative.astype(a.dtype)
-    inverse = 1 / (positive + shift)
-    series = inverse * polynomial(STIRLING_SERIES, inverse * inverse)
-    return _Reduced(positive + shift, shift, sign, sign * series - jnp.log(divisor))
+    inverse = 1 / x
+    return sign * inverse * polynomial(STIRLING_SERIES, inverse * inverse) - jnp.log(divisor)
+
+
+@jax.jit
+def _remainder_slope(a: Array) -> Array:
+    """Written out, it compiles in a fraction of the time that autodiff's version takes."""
+    (x, shift, _), is_negative = _raised(a), a < 0
+    low = jnp.where(shift > 0, jnp.where(is_negative, 1 - a, a), 1.0)
+    outer, product, slope = low * (low + (STIRLING_FROM - 1)), jnp.ones_like(a), jnp.zeros_like(a)
+    for k in range(STIRLING_FROM // 2):
+        factor = outer + k * (STIRLING_FROM - 1 - k)
+        product, slope = product * factor, slope * factor + product
+    of_rising = jnp.where(shift > 0, (2 * low + (STIRLING_FROM - 1)) * slope / product, 0.0)
+    offset = jnp.where(is_negative, a - jnp.floor(a + 0.5), 0.5)
+    square = offset * offset
+    of_sine = polynomial(_COSINE_SERIES, square) / (offset * polynomial(_SINE_SERIES, square))
+    inverse_square = 1 / (x * x)
+    of_series = inverse_square * polynomial(_STIRLING_SLOPES, inverse_square)
+    return of_series - of_rising - jnp.where(is_negative, of_sine, 0.0)
+
+
+_remainder = jax.custom_jvp(_remainder_itself)
+_remainder.defjvps(lambda change, _, a: change * _remainder_slope(a))
 
 
 def _stirling(x: Array, log_x: Array) -> Array:

@@ -25,7 +25,7 @@ Objective = Callable[[Array, Array], Array]
 _STRIDES = np.array([1, 0.25, 3, 12, 0.5, 1 / 32, 100, 1.7])  # as multiples of Newton's step
 _WIDEST_CHANGE = 16.0  # the factor by which one step may change the stencil's width
 _LEAST_PIVOT, _LEAST_DAMPING = 1e-3, 1e-2
-_OPTIMISM = 4.0  # on an exponential wall, Newton's method predicts half of the gain that is left
+_FEW_POINTS = 4
 
 
 class Maximum(NamedTuple):
@@ -43,11 +43,10 @@ class Maximum(NamedTuple):
 
 class _State(NamedTuple):
     best: Maximum
-    origin: Array
-    """The centre of the last stencil, from which the line search starts."""
-    step: Array
+    trials: Array
+    """(coordinates, points, lanes): the starts, and later the points along Newton's step."""
     gain: Array
-    """The rise that Newton's method predicts for the step."""
+    """The rise that Newton's method predicts for its step, or inf before the first."""
     change_limit: Array
     """The most by which each column of the factor may change. It tightens if the width swings."""
     growth: Array
@@ -71,7 +70,7 @@ def maximise(
     span: float = 1.0,
     longest_step: np.ndarray | None = None,
     is_diagonal: bool = False,
-    hopeless: Array = None,
+    is_hopeless: Callable[[Array, Array, Array], Array] | None = None,
 ) -> Maximum:
     """Maximise each lane from the best of its `starts` (coordinates, points, lanes).
 
@@ -84,45 +83,43 @@ def maximise(
         span: The half-width of the stencil, in sds.
         longest_step: For each coordinate, the furthest that one step may move it.
         is_diagonal: Whether the factor keeps its directions, which makes a step far cheaper.
-        hopeless: For each lane, a value such that a maximum below it is not worth refining.
+        is_hopeless: From values, predicted gains and their lanes, whether to give up.
     """
     size, _, count = starts.shape
     stencil = _stencil(size, is_diagonal)
-    strides = _STRIDES[: 4 if size == 1 else 8, None]
+    trials = max(starts.shape[1], 4 if size == 1 else 8)
+    strides = np.resize(_STRIDES, trials)[:, None]
+
+    def search_line(state: _State, lanes: Array) -> _State:
+        best = _moved(state.best, state.trials, objective(state.trials, lanes))
+        is_stuck = (best.value <= state.best.value) & (state.damping > _LEAST_DAMPING)
+        return state._replace(best=best, damping=xp.where(is_stuck, state.damping / 16, 1.0))
 
     def measure(state: _State, lanes: Array) -> _State:
         before = state.best
         # Far from the maximum, the stencil widens to rise above the rounding of huge values.
         width = xp.maximum(span, xp.sqrt(1e-8 * span * xp.abs(before.value)))
         points = before.point[:, None] + product(before.factor * width, stencil)
-        values = objective(points, lanes)
-        return _after_stencil(
-            state, points, values, width, tolerance(before.value, lanes), is_diagonal
-        )
-
-    def search_line(state: _State, lanes: Array) -> _State:
+        values, enough = objective(points, lanes), tolerance(before.value, lanes)
+        state, step = _after_stencil(state, points, values, width, enough, is_diagonal)
         reach = state.damping * strides
         if longest_step is not None:
-            most = (longest_step[:, None] / xp.abs(state.step)).min(axis=0)
+            most = (longest_step[:, None] / xp.abs(step)).min(axis=0)
             reach = xp.minimum(reach * xp.minimum(most, 1), most)
-        points = state.origin[:, None] + state.step[:, None] * reach
-        best = _moved(state.best, points, objective(points, lanes))
-        is_stuck = (best.value <= state.best.value) & (state.damping > _LEAST_DAMPING)
-        return state._replace(best=best, damping=xp.where(is_stuck, state.damping / 16, 1.0))
+        return state._replace(trials=before.point[:, None] + step[:, None] * reach)
 
     def is_unfinished(state: _State, lanes: Array) -> Array:
-        best = state.best
-        unfinished = ~best.converged & (best.value > FLOOR)
-        if hopeless is None:
+        best, is_new = state.best, (state.gain == np.inf) & (state.damping == 1)
+        unfinished = ~best.converged & ((best.value > FLOOR) | is_new)
+        if is_hopeless is None:
             return unfinished
-        return unfinished & ~(best.value + _OPTIMISM * state.gain < hopeless[lanes])
+        return unfinished & (is_new | ~is_hopeless(best.value, state.gain, lanes))
 
-    no, ones = np.zeros(count, bool), np.ones((size, count))
-    first = Maximum(starts[:, 0], factor, np.full(count, -np.inf), no, no)
-    first = _moved(first, starts, objective(starts, np.arange(count)))
-    unknown = np.full(count, np.inf)
-    state = _State(first, first.point, 0 * ones, unknown, _WIDEST_CHANGE * ones, 0 * ones, ones[0])
-    return iterate([measure, search_line], state, is_unfinished, most_steps, axis=-1).best
+    no, ones, infinite = np.zeros(count, bool), np.ones((size, count)), np.full(count, np.inf)
+    first = Maximum(starts[:, 0], factor, -infinite, no, no)
+    starts = starts[:, np.arange(trials) % starts.shape[1]]
+    state = _State(first, starts, infinite, _WIDEST_CHANGE * ones, 0 * ones, ones[0])
+    return iterate([search_line, measure], state, is_unfinished, most_steps, axis=-1).best
 
 
 def rounding_noise(objective: Objective, points: Array, nudges: Array) -> tuple[Array, Array]:
@@ -138,18 +135,23 @@ def rounding_noise(objective: Objective, points: Array, nudges: Array) -> tuple[
 def _moved(best: Maximum, points: Array, values: Array) -> Maximum:
     """Move each lane to the highest of its points, if that is higher than where it stands."""
     values = xp.where(values > FLOOR, values, -np.inf)
-    top = values.max(axis=0)
-    highest = pick(points, values.argmax(axis=0)[None], axis=1)
-    return best._replace(
-        point=xp.where(top > best.value, highest, best.point), value=xp.maximum(top, best.value)
-    )
+    if len(values) > _FEW_POINTS:
+        points = pick(points, values.argmax(axis=0)[None], axis=1)[:, None]
+        values = values.max(axis=0)[None]
+    point, value = best.point, best.value
+    for k in range(len(values)):  # quicker than `argmax` along a short axis, in NumPy and in XLA
+        point, value = (
+            xp.where(values[k] > value, points[:, k], point),
+            xp.maximum(values[k], value),
+        )
+    return best._replace(point=point, value=value)
 
 
 def _after_stencil(
     state: _State, points: Array, values: Array, width: Array, tolerance: Array, is_diagonal: bool
-) -> _State:
+) -> tuple[_State, Array]:
     """Update the factor from the values on the stencil, and find Newton's step."""
-    before, size = state.best, len(state.step)
+    before, size = state.best, len(points)
     slope, own, mixed, met_edge = _differences(
         values - before.value, values > FLOOR, size, is_diagonal
     )
@@ -191,7 +193,7 @@ def _after_stencil(
         (before.blocked | xp.isnan(values).any(axis=0)) & ~(trusted & (gain < tolerance)),
     )
     growth = 1.0 * (bend <= 0.25) - 1.0 * (bend >= 4)
-    return _State(best, before.point, step, gain, change_limit, growth, state.damping)
+    return _State(best, state.trials, gain, change_limit, growth, state.damping), step
 
 
 @functools.cache

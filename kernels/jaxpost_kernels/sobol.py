@@ -19,13 +19,6 @@ def sobol(dimensions: int, count: int, seed: int = 0) -> np.ndarray:
     return np.ascontiguousarray(points.T) + 2.0**-33
 
 
-def normal_points(dimensions: int, count: int) -> np.ndarray:
-    """(dimensions, count) standard normal scores at Sobol points."""
-    from scipy.special import ndtri
-
-    return ndtri(sobol(dimensions, count))
-
-
 class TableSource:
     """Hands out successive rows of two tables, and counts them.
 

@@ -176,7 +176,6 @@ FAMILIES = [
 
 
 @pytest.mark.parametrize(("model", "points", "exact"), FAMILIES, ids=[f[0].name for f in FAMILIES])
-@pytest.mark.slow
 def test_information_matches_the_closed_form(model, points, exact):
     columns = [np.array(column, float) for column in zip(*points, strict=True)]
     found = jp.fisher(model, dict(zip(model.parameters, columns, strict=True)))
@@ -210,7 +209,6 @@ LOCATED = dict(loc=-3.0, scale=POSITIVE)
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
-@pytest.mark.slow
 def test_a_closed_form_equals_the_integral(model, point, known):
     closed, integral = (jp.fisher(each, point, **known) for each in (model, Opaque(model)))
     assert (closed.method, integral.method != closed.method) == ("closed form", True)

@@ -87,7 +87,6 @@ def stepped(y, mu):
         (models.weibull, {"shape": -1, "scale": 1}, "INVALID_DATA", "domain"),
     ],
 )
-@pytest.mark.slow
 def test_refusals_name_their_cause(model, point, status, cause):
     with pytest.warns(jp.JaxpostWarning, match=status):
         found = jp.fisher(model, point)
@@ -109,7 +108,6 @@ def test_a_jump_that_stays_put_is_regular():
     close(jp.fisher(histogram, {"p": 0.2}).matrix, [[1 / 0.16]], 1e-6)
 
 
-@pytest.mark.slow
 def test_right_censoring_and_left_truncation():
     model = jp.censored(jp.truncated(models.exponential_rate, lower="entry"), right="exit")
     entry, leave = np.array([0, 1, 30, 2.0]), np.array([0.5, np.inf, 31, 2.001])
@@ -121,7 +119,6 @@ def test_right_censoring_and_left_truncation():
     )
 
 
-@pytest.mark.slow
 def test_left_and_interval_censoring():
     density, area = st.norm.pdf(0.5), st.norm.cdf(0.5)
     found = jp.fisher(jp.censored(jp.Normal(), left=0.5), {"mu": 0}, sigma=1)
@@ -144,7 +141,6 @@ def test_limits_on_counts_include_their_ends():
     close(found.matrix, [[cells @ scores**2 - (cells @ scores) ** 2]], 1e-8)
 
 
-@pytest.mark.slow
 def test_truncation_far_in_the_tail():
     model = jp.truncated(jp.Normal(), lower=-1, upper=2)
     points = {"mu": [0.0, 8, 0.5, 60], "sigma": [1.0, 1, 20, 1]}
@@ -171,7 +167,7 @@ def test_numpyro_distributions_are_models():
     close(jp.fisher(cauchy, {"loc": 1, "scale": 2}).matrix, np.eye(2) / 8, atol=1e-8)
     found = quietly(jp.fisher, binomial, {"logit": [1e-9, 0.0]})
     close(found.matrix[0], 2.5)
-    assert found.status[1] is not jp.Status.OK or abs(found.matrix[1] - 2.5) < 1e-6
+    close(found.matrix[1], 2.5)
     found = jp.fisher(spherical, {"mean": np.arange(4.0)})
     assert matrix_error(found.matrix, np.eye(4) / 4) < found.error < 1e-3
 
@@ -190,7 +186,7 @@ def test_a_distribution_without_a_support_attribute_as_in_distrax():
 
     model = jp.model(support=jp.vector(jp.real, 4), mean=jp.real)(lambda mean: Shifted(mean))
     found = jp.fisher(model, {"mean": 1.0})
-    close(found.matrix, [[4]], found.error)
+    assert abs(found.matrix[0, 0] / 4 - 1) < found.error < 1e-3
 
 
 def test_poisson_sampler_falls_back_to_plain_draws():
@@ -203,7 +199,7 @@ def test_poisson_sampler_falls_back_to_plain_draws():
         return stats.poisson.logpmf(y, rate).sum()
 
     found = jp.fisher(five, {"rate": 2.0})
-    close(found.matrix, [[2.5]], found.error)
+    assert abs(found.matrix[0, 0] / 2.5 - 1) < found.error < 0.02
 
 
 @pytest.mark.portability

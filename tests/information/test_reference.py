@@ -24,7 +24,8 @@ def test_every_case_is_right_or_refused(family):
             assert np.isnan(matrix).all()
         else:
             assert status is jp.Status.OK
-            assert matrix_error(matrix, case["fisher"]) < (error if family == "ar1" else 1e-6)
+            allowed = min(error, 0.01) if family == "ar1" else 1e-6  # that one is sampled
+            assert matrix_error(matrix, case["fisher"]) < allowed
 
 
 def test_no_family_is_left_out():

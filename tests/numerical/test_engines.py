@@ -44,19 +44,21 @@ def test_engine_agrees_with_the_closed_form(method):
 
 
 @pytest.mark.parametrize(
-    ("method", "count"), [("quadrature", 1500), ("importance", 150), ("mcmc", 60), ("laplace", 300)]
+    ("method", "count"), [("quadrature", 1500), ("importance", 150), ("mcmc", 20), ("laplace", 300)]
 )
-@pytest.mark.slow
 def test_simulation_based_calibration(method, count):
     random = np.random.default_rng(2)
     sigma = np.sqrt(3 / random.gamma(4, size=count))
     mu = random.normal(0.5, sigma / 2**0.5)
     y = random.normal(mu[:, None], sigma[:, None], (count, 500 if method == "laplace" else 8))
-    post = quietly(
-        jp.fit, jp.Normal(), y=y, prior=PRIOR, method=method, tol=0.2 if count < 1000 else 0.01
+    tol = {"quadrature": 0.01, "importance": 0.02, "mcmc": 0.05, "laplace": 0.3}[method]
+    post, exact = (
+        jp.fit(jp.Normal(), y=y, prior=PRIOR, method=m, tol=tol) for m in (method, "exact")
     )
     for name, truth in (("mu", mu), ("sigma", sigma)):
         assert stats.kstest(post.prob(name, below=truth), "uniform").pvalue > 0.005
+        # A shift of `tol` sds moves an area by at most about 0.5 tol.
+        close(post.prob(name, below=truth), exact.prob(name, below=truth), 0, tol / 2)
 
 
 def test_laplace_owns_up_to_its_error():
@@ -68,7 +70,6 @@ def test_laplace_owns_up_to_its_error():
     ).all()
 
 
-@pytest.mark.slow
 def test_many_coefficients_with_covariates_in_large_units():
     random = np.random.default_rng(3)
     x = random.normal(size=(60, 12)) * 10.0 ** random.integers(-3, 4, 12) + 50
@@ -77,7 +78,6 @@ def test_many_coefficients_with_covariates_in_large_units():
     within_tolerance(numbers(post), numbers(jp.fit(jp.LinearRegression(), y=y, x=x)))
 
 
-@pytest.mark.slow
 def test_custom_regression_gets_the_prior_of_its_built_in_twin():
     @jp.model(support=jp.real, a=jp.real, b=jp.real, sigma=jp.positive)
     def line(y, x, a, b, sigma):
@@ -90,7 +90,6 @@ def test_custom_regression_gets_the_prior_of_its_built_in_twin():
     )
 
 
-@pytest.mark.slow
 def test_two_peaks_far_apart():
     @jp.model(support=jp.real, root=jp.real)
     def squared(y, root):
@@ -117,7 +116,6 @@ def test_finite_parameter_is_summed():
     close(post.predict(20_000, seed=0).mean(), 0.3 * law.mean(), 0.01)
 
 
-@pytest.mark.slow
 def test_change_point_beside_continuous_parameters():
     @jp.model(support=jp.counts, at=jp.integers(1, 7), rate=jp.positive)
     def step(y, t, at, rate):
@@ -133,7 +131,6 @@ def test_change_point_beside_continuous_parameters():
     )
 
 
-@pytest.mark.slow
 def test_simplex_parameter():
     prior, counts = jp.priors.Dirichlet([1, 1, 2]), [[2, 1, 3]]
     post = jp.fit(jp.Multinomial(), y=counts, prior=prior, method="quadrature")
@@ -148,7 +145,7 @@ def test_ragged_batch_with_bad_and_hard_neighbours(compilations):
     assert list(post.status) == ["OK", "OK", "OK", "INVALID_DATA", "OK"]
     assert list(post.dropped) == [0, 0, 0, 0, 1]
     compilations.clear()
-    for k in (0, 1, 4):
+    for k in (0, 1, 2, 4):
         close(
             numbers(jp.fit(models.weibull, y=y[k], prior="jeffreys")),
             numbers(post)[2 * k : 2 * k + 2],

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import integrate, stats
+from scipy import stats
 
 import jaxpost as jp
 from tests.support import models
@@ -16,7 +16,6 @@ def statuses(model, y, **call):
     return list(np.ravel(quietly(jp.fit, model, y=y, **call).status))
 
 
-@pytest.mark.slow
 def test_custom_normal_on_any_scale():
     five = np.arange(1.0, 6)
     y = [[1.5], [0.1] * 7, [1, 2], five, 1e9 + five, 1e-12 * five]
@@ -34,7 +33,6 @@ def test_custom_normal_on_any_scale():
     close([post.mean()["variance"][3], post.sd()["variance"][3]], [5, np.inf], 0.01)
 
 
-@pytest.mark.slow
 def test_flat_priors_that_diverge_slowly_or_far_out():
     y = [[1, 2], [1, 2, 4], [1, 2, 4, 8]]
     assert statuses(models.normal_var, y, prior="flat") == ["IMPROPER", "IMPROPER", "OK"]
@@ -42,14 +40,12 @@ def test_flat_priors_that_diverge_slowly_or_far_out():
         assert statuses(model, LIFETIMES, prior="flat") == ["IMPROPER"]
 
 
-@pytest.mark.slow
 def test_cauchy_ties_by_theorem_and_by_probe():
     y = [[0, 1], [0, 0, 1, 2], [0, 0, 0, 1, 2]]
     assert statuses(jp.Cauchy(), y, prior="jeffreys") == ["IMPROPER"] * 3
     assert statuses(models.cauchy, y, prior=lambda scale: -2 * jnp.log(scale)) == ["IMPROPER"] * 3
 
 
-@pytest.mark.slow
 def test_two_cauchy_values_under_the_default_prior():
     post = jp.fit(jp.Cauchy(), y=[0, 1])
     levels = [0.5, 0.025, 0.975]
@@ -97,7 +93,6 @@ def test_improper_built_in(model, y, call, cause):
     )
 
 
-@pytest.mark.slow
 def test_separated_outcomes_have_a_posterior_under_jeffreys_prior():
     x, slopes = np.array([-2, -1, -0.5, 0.5, 1, 2]), np.linspace(-10, 70, 801)
     post = jp.fit(jp.LogisticRegression(), y=x > 0, x=x[:, None])
@@ -111,7 +106,6 @@ def test_separated_outcomes_have_a_posterior_under_jeffreys_prior():
     )
 
 
-@pytest.mark.slow
 def test_prior_with_an_edge_beside_another_parameter():
     y, prior = np.array([1.2, 0.7, 2.5, 3, 1.9, 0.4]), jp.priors.Gamma(2, 1)
     post = jp.fit(jp.Normal(), y=y, prior={"mu": prior, "sigma": prior})
@@ -122,7 +116,6 @@ def test_prior_with_an_edge_beside_another_parameter():
     close(list(post.mean().values()), [np.average(v, weights=mass) for v in (mu, sigma)], 0, 0.004)
 
 
-@pytest.mark.slow
 def test_weibull_lots_under_jeffreys_prior_for_their_cut_off():
     lots = [[6] * 20, [2] + [6] * 19, [1, 2, 3, 4, 5] + [6] * 100]
     post = quietly(jp.fit, jp.Weibull(), y=lots, censor_at=6, prior="jeffreys")
@@ -137,7 +130,6 @@ def test_weibull_lots_under_jeffreys_prior_for_their_cut_off():
     assert np.isinf(post.mean()["scale"][1:]).all()
 
 
-@pytest.mark.slow
 def test_edge_that_moves_has_no_jeffreys_prior_but_takes_another():
     y = np.linspace(0.1, 3, 200)
     assert statuses(models.uniform_upper, y) == ["NOT_REGULAR"]
@@ -151,10 +143,10 @@ def test_edge_that_moves_has_no_jeffreys_prior_but_takes_another():
     close(post.mode()["theta"], 3, 1e-6)
 
 
-@pytest.mark.slow
 def test_derived_mean_that_rests_on_the_far_tail_is_flagged():
     post = jp.fit(jp.Poisson(), y=[8], exposure=3, method="quadrature")
     derived = quietly(post.derive, growth=lambda rate: jnp.exp(2 * rate))
+    assert derived.error < 1
     assert (
         abs(derived.mean()["growth"] - 3**8.5)
         < derived.error * np.ptp(derived.interval()["growth"]) / 4
@@ -167,12 +159,10 @@ def test_density_that_is_undefined_amid_the_mass_is_flagged():
         return -((y - mu) ** 2) / 2 + 0 * jnp.log(mu + 1)
 
     post = quietly(jp.fit, holed, y=[0.0], prior="flat")
-    assert post.status != "OK"
-    mass = integrate.quad(stats.norm.pdf, -np.inf, -1)[0]
-    assert not post.error < mass
+    assert post.status == "INACCURATE"
+    assert post.error > stats.norm.cdf(-1)
 
 
-@pytest.mark.slow
 def test_every_way_to_state_the_cut_off_gives_one_posterior():
     y, call = np.array([1, 2, 3, 4, 5] + [6] * 100), dict(prior="jeffreys", tol=0.05)
     for post in (
@@ -180,3 +170,35 @@ def test_every_way_to_state_the_cut_off_gives_one_posterior():
         jp.fit(jp.Weibull(), y=y, event=y < 6, censor_at=6, **call),
     ):
         close(post.mean()["shape"], 1.218, 0, 0.01)
+
+
+def test_more_modes_than_can_be_followed_are_flagged():
+    @jp.model(support=jp.real, mu=jp.real, shift=jp.choices([0, 1]))
+    def mirrored(y, mu, shift):
+        return -((y - abs(mu) - shift) ** 2) / 0.5
+
+    post = quietly(jp.fit, mirrored, y=[9.0, 10], prior="flat")
+    assert post.status == "INACCURATE"
+    assert "more separate peaks" in post.problems().to_string()
+
+
+def test_a_symmetry_that_breaks_where_no_probe_looked_is_flagged():
+    @jp.model(support=jp.real, mu=jp.real, sigma=jp.positive)
+    def uneven(y, mu, sigma):
+        width = sigma * (1 + jnp.maximum(0, 1 - (jnp.arcsinh(mu) - 2.8) ** 2 * 100) ** 3)
+        return -jnp.log(width) - ((y - mu) / width) ** 2 / 2 - np.log(2 * np.pi) / 2
+
+    statuses = jp.independence(uneven).status({"mu": [0, np.sinh(2.77)], "sigma": 1})
+    assert statuses.tolist() == ["OK", "INACCURATE"]
+
+
+def test_a_survival_function_gives_the_censored_posterior():
+    @jp.model(support=jp.positive, log_survival=lambda y, rate: -rate * y, rate=jp.positive)
+    def waiting(y, rate):
+        return jnp.log(rate) - rate * y
+
+    post, exact = (
+        jp.fit(waiting, y=[1.0, 2, 4, 9], event=[1, 1, 1, 0]),
+        stats.gamma(3, scale=1 / 16),
+    )
+    close(post.interval()["rate"], exact.interval(0.95), 0, 0.01 * exact.std())

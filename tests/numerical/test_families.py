@@ -77,7 +77,6 @@ def test_density_tails_and_draws(model, values, law, x64):
         (jp.GammaPoisson(), "jeffreys"),
     ],
 )
-@pytest.mark.slow
 def test_closed_prior_equals_the_general_route(model, name, x64):
     random, free = np.random.default_rng(0), tuple(model.parameters)
     points = {each: 1 + np.exp(random.uniform(-2, 2.5, 6)) for each in free}
@@ -111,6 +110,7 @@ def test_closed_jeffreys_prior_is_the_root_of_the_determinant(model, x64):
         }
         each = [{n: v[i % len(v)] for n, v in points.items()} for i in range(4)]
         if model.log_prior("jeffreys", free, each[0]) is None:
+            assert len(free) < len(names)  # every model has the joint prior in closed form
             continue
         whole = jp.fisher(model, points, **known)
         own = [i for i, name in enumerate(whole.coordinates) if name.partition("[")[0] in free]
@@ -206,7 +206,6 @@ def test_censoring_forms_and_a_missing_cut_off():
     assert "cut-off is missing" in problems.cause[0]
 
 
-@pytest.mark.slow
 def test_intervals_and_truncation():
     model = jp.censored(jp.truncated(jp.Normal(), lower=-1), edges=[0, 1, 2])
     post = jp.fit(model, y=[-0.5, 0.5, 0.5, 1.5, 7], sigma=1, prior=jp.priors.Normal(0, 3))
@@ -242,7 +241,6 @@ def test_separation_keeps_the_value(function, is_sum_of_products, x64):
         close(sum(p * r for p, r in form.products or [(form.value, 1)]), form.value, 1e-12)
 
 
-@pytest.mark.slow
 def test_one_dataset_with_inputs_of_its_own_gets_its_own_prior():
     @jp.model(support=jp.integers(0, 1), beta=jp.real)
     def dose_response(y, dose, beta):

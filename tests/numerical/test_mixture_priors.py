@@ -8,8 +8,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import jaxpost as jp
-from jaxpost.inference.combined import mixtures
-from jaxpost.priors import Gamma, Mixture, Normal
+from jaxpost.priors import Gamma, Mixture, Normal, splitting
 from tests.support.checks import close, within_tolerance
 
 A, B = np.array([3000.0, 1]), np.array([30000.0, 1])
@@ -118,7 +117,7 @@ def test_each_coefficient_has_a_spike_of_its_own():
 
 
 def test_too_many_combinations_are_not_called_ok(monkeypatch):
-    monkeypatch.setattr(mixtures, "MOST_COMPONENTS", 1)
+    monkeypatch.setattr(splitting, "MOST_COMPONENTS", 1)
     with pytest.warns(jp.JaxpostWarning, match="mixtures combine"):
         assert jp.fit(jp.Exponential(), **CENSORED, prior=robust(0.8)).status == "INACCURATE"
 

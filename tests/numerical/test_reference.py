@@ -36,6 +36,7 @@ def test_reference_posterior(name):
     names = {"beta[0]": "alpha", "beta[1]": "beta"}
     for row in post.summary().itertuples():
         known = case["quantities"][names.get(row.parameter, row.parameter)]
+        # The mean of a negative binomial has no moments under this prior: a grid's are not true.
         moments = [
             np.inf if known[k] is None or row.parameter == "mean" else known[k]
             for k in ("mean", "sd")
@@ -56,7 +57,6 @@ def test_firth_estimate_of_separated_data():
     assert quietly(jp.fit, LOGISTIC, table, **ENDOMETRIAL, prior="flat").status == "IMPROPER"
 
 
-@pytest.mark.slow
 def test_separation_in_a_custom_regression():
     @jp.model(support=jp.integers(0, 1), beta=jp.vector(jp.real, 4))
     def logit(y, x, beta):
@@ -67,13 +67,11 @@ def test_separation_in_a_custom_regression():
     assert post.status == "IMPROPER"
 
 
-@pytest.mark.slow
 def test_improper_only_far_from_the_mode():
     y = shared.table("darwin").difference
     assert quietly(jp.fit, models.student_t, y=y, prior="jeffreys").status == "IMPROPER"
 
 
-@pytest.mark.slow
 def test_prior_that_outgrows_the_likelihood():
     y = shared.table("port_pirie").sea_level_m
     assert quietly(jp.fit, models.gev, y=y, prior="jeffreys").status == "UNDETERMINED"
@@ -87,7 +85,6 @@ def test_mixture_with_improper_components():
     assert post.status == "IMPROPER"
 
 
-@pytest.mark.slow
 def test_likelihood_that_levels_off_along_a_ridge():
     @jp.model(support=lambda rats: jp.integers(0, rats), a=jp.positive, b=jp.positive)
     def beta_binomial(y, rats, a, b):

@@ -142,7 +142,6 @@ def test_derived_quantities_are_within_tolerance():
     close(derived.sample(9, seed=1)["variance"], post.sample(9, seed=1)["sigma"] ** 2)
 
 
-@pytest.mark.slow
 def test_derived_moments_that_do_not_exist():
     post = jp.fit(jp.Binomial(), y=[[5], [4], [1]], trials=5)
     odds = quietly(post.derive, odds=lambda p: p / (1 - p), rare=lambda p: p < 0.01)
@@ -155,7 +154,6 @@ def test_derived_moments_that_do_not_exist():
         jp.fit(jp.Normal(), y=Y - 3).derive(lambda mu: jnp.log(mu))
 
 
-@pytest.mark.slow
 def test_derived_moments_are_judged_far_beyond_the_points():
     post = jp.fit(jp.Binomial(), y=[64], trials=100)
     loss = quietly(post.derive, lambda p: jnp.maximum(0.5 - p, 0))

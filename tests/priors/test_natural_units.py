@@ -22,7 +22,6 @@ def growth(y, top, middle, width, sd, year):
     return stats.norm.logpdf(y, top * jax.nn.sigmoid((year - middle) / width), sd)
 
 
-@pytest.mark.slow
 def test_a_distant_limit_breaks_the_symmetry():
     points = {"mu": np.array([0.0, 900, 1000, 1100]), "sigma": 100.0}
     exact = (
@@ -35,7 +34,6 @@ def test_a_distant_limit_breaks_the_symmetry():
     close(many[:4], exact, 1e-6)
 
 
-@pytest.mark.slow
 def test_a_known_component_far_away_is_not_tabulated_over():
     @jp.model(support=jp.real, mu=jp.real)
     def mixture(y, mu):
@@ -45,7 +43,6 @@ def test_a_known_component_far_away_is_not_tabulated_over():
     close(prior.log_prob({"mu": np.tile(mu, 2500)})[:2], prior.log_prob({"mu": mu}), 1e-5)
 
 
-@pytest.mark.slow
 def test_growth_curve_in_calendar_years():
     points = {"top": 300.0, "middle": 1900.0, "width": 40.0, "sd": np.array([1.0, 2, 4])}
     for blocks in (None, [["top", "middle", "width"], "sd"]):
@@ -53,7 +50,6 @@ def test_growth_curve_in_calendar_years():
         close(np.diff(prior.log_prob(points)), -np.log(2), 1e-6)
 
 
-@pytest.mark.slow
 def test_dependence_through_a_distant_cut_off_is_kept():
     model, mu = jp.censored(jp.Normal(), right=100.0), np.array([0.0, 90, 100, 110])
     prior = jp.prior(model, {"mu": "flat", "sigma": "jeffreys"})

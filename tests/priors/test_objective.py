@@ -77,7 +77,6 @@ def test_default_prior_of_hand_written_models():
     proportional(jp.independence(models.gamma), {"shape": A, "rate": B}, exact)
 
 
-@pytest.mark.slow
 def test_nonlinear_regression():
     slopes = np.stack([X / (B[:, None] + X), -A[:, None] * X / (B[:, None] + X) ** 2], axis=-1)
     exact = np.linalg.slogdet(slopes.mT @ slopes)[1] / 2 - np.log(P)
@@ -87,7 +86,6 @@ def test_nonlinear_regression():
     proportional(jp.independence(models.michaelis_menten, x=X, blocks=blocks), values, exact)
 
 
-@pytest.mark.slow
 def test_reference_prior_depends_on_the_order():
     values, trigamma = {"shape": A, "rate": B}, special.polygamma(1, A)
     proportional(jp.reference(models.gamma), values, np.log(trigamma - 1 / A) / 2 - np.log(B))
@@ -95,7 +93,6 @@ def test_reference_prior_depends_on_the_order():
     proportional(swapped, values, np.log(trigamma) / 2 - np.log(B))
 
 
-@pytest.mark.slow
 def test_reference_prior_is_refused_where_the_information_does_not_factor():
     with pytest.raises(ValueError, match="does not factor"):
         jp.reference(models.logistic_regression, x=X, trials=2)
@@ -125,7 +122,6 @@ def test_a_finite_set_gets_equal_weights():
     close(alone.propriety().log_normaliser, np.log(3))
 
 
-@pytest.mark.slow
 def test_location_and_scale_are_reported():
     def report(model, **known):
         return jp.location_scale(model, **known).to_numpy().tolist()
@@ -193,8 +189,8 @@ def test_reparameterised_model():
         ),
         (
             lambda: jp.prior(jp.Poisson(), lambda rate: -0.9999 * jnp.log(rate) - rate),
-            "undetermined",
-            np.nan,
+            "proper",
+            special.gammaln(1e-4),
         ),
         (lambda: jp.prior(jp.Normal(), "flat"), "improper", np.inf),
         (lambda: jp.prior(jp.Poisson(), jp.priors.Power(-1)), "improper", np.inf),
@@ -202,17 +198,18 @@ def test_reparameterised_model():
         (lambda: jp.jeffreys(jp.Exponential()), "improper", np.inf),
         (
             lambda: jp.prior(jp.Poisson(), lambda rate: -1.02 * jnp.log1p(rate)),
-            "undetermined",
-            np.nan,
+            "proper",
+            np.log(50),
         ),
         (
             lambda: jp.prior(jp.Normal(), lambda mu, sigma: -((mu - sigma) ** 2)),
-            "undetermined",
-            np.nan,
+            "improper",
+            np.inf,
         ),
     ],
 )
 def test_propriety(make, verdict, log_mass):
     found = make().propriety()
     assert found.verdict == verdict
-    close(found.log_normaliser, log_mass, 0, np.nan_to_num(2 * found.error) + 1e-9)
+    assert found.error < 0.01
+    close(found.log_normaliser, log_mass, 0, 2 * found.error + 1e-9)

@@ -31,7 +31,6 @@ def test_jit_vmap_and_grad_in_the_callers_precision(normal_prior, wide):
     close(curvature, 0.5, rtol)
 
 
-@pytest.mark.slow
 def test_table_and_its_fallback():
     prior = jp.jeffreys(models.gamma)
     shape = np.exp(np.random.default_rng(0).uniform(-6, 9, 20_000))
@@ -43,7 +42,6 @@ def test_table_and_its_fallback():
     close(slopes, exact[:50], 1e-4)
 
 
-@pytest.mark.slow
 def test_gradient_beyond_the_table_and_across_a_moving_kink():
     @jp.model(support=jp.unit, c=jp.unit)
     def triangular(y, c):

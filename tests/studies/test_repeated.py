@@ -4,7 +4,7 @@ from scipy import stats
 
 import jaxpost as jp
 from tests.support import models
-from tests.support.checks import close
+from tests.support.checks import assert_binomial, close
 
 RULE = jp.Decision("p", above=0.2, level=0.975)
 
@@ -32,7 +32,6 @@ def test_exact_coverage_counts_improper_fits():
         (jp.Geometric(), models.geometric, {"p": 0.3}, jp.priors.Beta(0, 0.5)),
     ],
 )
-@pytest.mark.slow
 def test_exact_sums_agree_with_simulation(model, custom, truth, prior):
     exact = jp.coverage(model, truth=truth, n=4)
     drawn = jp.coverage(custom, truth=truth, n=4, reps=4000, seed=0, priors=prior)
@@ -55,7 +54,6 @@ def test_coverage_of_a_normal_mean():
     close(table.median_bias[::2], table.median_bias[1::2])
 
 
-@pytest.mark.slow
 def test_coverage_of_a_custom_weibull_shape():
     table = jp.coverage(
         models.weibull,
@@ -65,12 +63,8 @@ def test_coverage_of_a_custom_weibull_shape():
         reps=3000,
         seed=0,
     ).query("parameter == 'shape'")
-    close(
-        table[["coverage", "below", "above"]],
-        [[0.95, 0.025, 0.025], [0.921, 0.069, 0.01]],
-        0,
-        0.014,
-    )
+    expected = [[0.95, 0.025, 0.025], [0.921, 0.069, 0.01]]
+    assert_binomial(table[["coverage", "below", "above"]], expected, 3000)
 
 
 def test_coverage_of_a_regression_with_its_design():
@@ -93,7 +87,7 @@ def test_power_of_two_arms():
     table = jp.operating_characteristics(
         jp.Normal(), truth={"mu": [(0, 0), (0, 1)]}, sigma=1, n=8, decision=rule, reps=4000, seed=0
     )
-    close(table.probability, stats.norm.sf(1.959964, [0, 2]), 0, 0.025)
+    assert_binomial(table.probability, stats.norm.sf(1.959964, [0, 2]), 4000)
     rule = jp.Decision("p", above=0, level=0.8, arms=(0, 1))
     exact = jp.operating_characteristics(
         jp.Bernoulli(), truth={"p": (0.2, 0.6)}, n=1, decision=rule
@@ -101,7 +95,6 @@ def test_power_of_two_arms():
     close(exact.probability, 0.8 * 0.6)
 
 
-@pytest.mark.slow
 def test_calibration_passes_and_can_fail():
     prior = jp.priors.NormalInverseGamma(0, 1, 3, 2)
     assert (jp.calibration(jp.Normal(), prior=prior, n=4, seed=0).p_value > 0.01).all()

@@ -104,7 +104,6 @@ def test_mixture_updates_exactly():
         jp.fit(jp.Binomial(), y=[1], trials=3, prior=Mixture([Beta(0, 0), Beta(1, 1)], [0.5, 0.5]))
 
 
-@pytest.mark.slow
 def test_local_sensitivity():
     table = jp.sensitivity(jp.Poisson(), y=[3, 4], prior=Gamma(3, 2)).set_index("changed")
     # The mean is (1 + 2α + 7β) / (2α + 2β) under the powers α of the prior and β of the likelihood.

@@ -29,3 +29,9 @@ def within_tolerance(actual, expected, tolerance=0.01):
         np.isfinite(expected[:, 1]), expected[:, 1], np.ptp(expected[:, 3:], axis=1) / 4
     )
     np.testing.assert_allclose(actual / unit[:, None], expected / unit[:, None], 0, tolerance)
+
+
+def assert_binomial(shares, probabilities, trials):
+    """Each share of so many trials is within 3.5 standard errors of its probability."""
+    p = np.asarray(probabilities)
+    close((np.asarray(shares) - p) / np.sqrt(p * (1 - p) / trials), 0, 0, 3.5)

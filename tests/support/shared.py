@@ -11,6 +11,8 @@ ROOT = Path(__file__).resolve().parents[3] / "shared"
 
 def path(relative):
     if not (ROOT / relative).exists():
+        # Beside a folder that is there, a missing file is a mistake that a skip would hide.
+        assert not ROOT.exists(), f"shared/{relative} is missing"
         pytest.skip(f"there is no shared/{relative} beside this checkout")
     return ROOT / relative
 

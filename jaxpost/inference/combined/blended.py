@@ -12,7 +12,7 @@ from jaxpost.batch.draws import Samplers
 from jaxpost.core.status import Cause, JaxpostWarning, has_numbers
 from jaxpost.inference.combined.choice import mixed_far_points, mixed_samplers
 from jaxpost.inference.combined.subset import subset
-from jaxpost.inference.solution import ByName, FarPoints, Solution
+from jaxpost.inference.solution import ByName, FarPoints, Solution, weakest
 from jaxpost_kernels import intervals
 
 _ZOOMS = 6
@@ -39,8 +39,7 @@ class BlendedSolution(Solution):
         self._parts, self.shapes = parts, parts[0].shapes
         self._mode, self._prior_log_mass = mode, prior_log_mass
         self.method = ", ".join(dict.fromkeys(m for p in parts for m in p.method.split(", ")))
-        probed = (part.existence for part in parts if part.existence.endswith("probing"))
-        self.existence = next(probed, parts[0].existence)
+        self.existence = weakest([part.existence for part in parts])
         used = log_weights > -np.inf
         with np.errstate(all="ignore"):
             logs = np.where(used, log_weights + log_masses, -np.inf)

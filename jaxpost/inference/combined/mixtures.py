@@ -16,8 +16,6 @@ from jaxpost.inference.numerical.refinement import MOST_FOR_QUADRATURE
 from jaxpost.inference.numerical.solution import NumericalSolution
 from jaxpost.inference.solution import ByName, Solution
 
-MOST_COMPONENTS = 256
-
 # An error in the evidences moves the blend too, so grids, for which it is cheap, are made finer.
 _GRID_MARGIN = 4
 

@@ -9,14 +9,15 @@ import numpy as np
 from jaxpost.batch.draws import Samplers
 from jaxpost.batch.memory import allocate
 from jaxpost.batch.progress import tracked
-from jaxpost.core.trees import Tree, put
+from jaxpost.core.trees import Tree, put, take
+from jaxpost.inference.combined.forwarding import Forwarding, Question
 from jaxpost.inference.combined.subset import subset
-from jaxpost.inference.solution import ByName, FarPoints, Solution
+from jaxpost.inference.solution import FarPoints, Solution, weakest
 
 _KEPT_POSTERIORS = 2**21
 
 
-class StackedSolution(Solution):
+class StackedSolution(Forwarding):
     """Nothing is solved until it is asked for.
 
     Closed forms beyond two million are solved again for each question, and not kept.
@@ -44,7 +45,7 @@ class StackedSolution(Solution):
         return dict(self._part(0).shapes)
 
     @property
-    def causes(self) -> np.ndarray:  # type: ignore[override]
+    def causes(self) -> np.ndarray:
         """Of every block."""
         self._see_all()
         return self._causes
@@ -57,10 +58,10 @@ class StackedSolution(Solution):
     @property
     def existence(self) -> str:  # type: ignore[override]
         """By probing, if any block needed it."""
-        return min(way for _, way in self._see_all())
+        return weakest([way for _, way in self._see_all()])
 
     @property
-    def error(self) -> np.ndarray:  # type: ignore[override]
+    def error(self) -> np.ndarray:
         """Each block's own."""
         return self._joined(lambda part, _: part.error)
 
@@ -87,21 +88,10 @@ class StackedSolution(Solution):
         solvers = [functools.partial(some_of, number) for number in wanted]
         return StackedSolution(solvers, list(map(len, wanted.values()))), np.argsort(order)
 
-    def moments(self) -> tuple[ByName, ByName]:
-        means, sds = self._joined(lambda part, _: part.moments())
-        return self._ordered(means), self._ordered(sds)
-
-    def mode(self) -> ByName:
-        return self._ordered(self._joined(lambda part, _: part.mode()))
-
-    def quantiles(self, below: np.ndarray, above: np.ndarray) -> ByName:
-        return self._ordered(self._joined(lambda part, _: part.quantiles(below, above)))
-
-    def shortest_interval(self, level: float) -> ByName:
-        return self._ordered(self._joined(lambda part, _: part.shortest_interval(level)))
-
-    def tails(self, name: str, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._joined(lambda part, span: part.tails(name, x[span]))
+    def answer(self, question: Question) -> Tree:
+        return self._joined(
+            lambda part, span: question._replace(each=take(question.each, span)).put_to(part)
+        )
 
     def samplers(self, draws: int) -> Samplers:
         for span, part in self.blocks():
@@ -110,9 +100,6 @@ class StackedSolution(Solution):
     def far_points(self, positions: np.ndarray) -> FarPoints | None:
         number = int(np.searchsorted(self._starts, positions[0], side="right")) - 1
         return self._part(number).far_points(positions - self._starts[number])
-
-    def log_evidence(self) -> np.ndarray:
-        return self._joined(lambda part, _: part.log_evidence())
 
     def _part(self, number: int) -> Solution:
         if number not in self._kept:
@@ -136,6 +123,3 @@ class StackedSolution(Solution):
                 whole = jax.tree.map(lambda a: allocate((len(self._causes), *a.shape[1:])), found)
             put(whole, span, found)
         return whole
-
-    def _ordered(self, values: ByName) -> ByName:
-        return {name: values[name] for name in self.shapes}

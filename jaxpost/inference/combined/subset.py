@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxpost.batch.draws import Sampler, taken
-from jaxpost.core.trees import take
-from jaxpost.inference.solution import ByName, FarPoints, Solution
+from jaxpost.core.trees import Tree, take
+from jaxpost.inference.combined.forwarding import Forwarding, Question
+from jaxpost.inference.solution import FarPoints, Solution
 
 
-class Subset(Solution):
+class Subset(Forwarding):
     """It asks the whole, and so gives the very same numbers."""
 
     def __init__(self, whole: Solution, index: np.ndarray) -> None:
@@ -19,26 +20,15 @@ class Subset(Solution):
         self.method, self.existence = whole.method, whole.existence
 
     @property
-    def error(self) -> np.ndarray:  # type: ignore[override]
+    def error(self) -> np.ndarray:
         """As in the whole."""
         return self._whole.error[self._index]
 
-    def moments(self) -> tuple[ByName, ByName]:
-        means, sds = self._whole.moments()
-        return self._own(means), self._own(sds)
-
-    def mode(self) -> ByName:
-        return self._own(self._whole.mode())
-
-    def quantiles(self, below: np.ndarray, above: np.ndarray) -> ByName:
-        return self._own(self._whole.quantiles(below, above))
-
-    def shortest_interval(self, level: float) -> ByName:
-        return self._own(self._whole.shortest_interval(level))
-
-    def tails(self, name: str, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        spread = among(x, self._index, len(self._whole.causes))
-        return take(self._whole.tails(name, spread), self._index)
+    def answer(self, question: Question) -> Tree:
+        each = tuple(
+            among(values, self._index, len(self._whole.causes)) for values in question.each
+        )
+        return take(question._replace(each=each).put_to(self._whole), self._index)
 
     def samplers(self, draws: int) -> Iterator[tuple[np.ndarray, Sampler]]:
         own = np.full(len(self._whole.causes), -1)
@@ -50,14 +40,8 @@ class Subset(Solution):
     def far_points(self, positions: np.ndarray) -> FarPoints | None:
         return self._whole.far_points(self._index[positions])
 
-    def log_evidence(self) -> np.ndarray:
-        return self._whole.log_evidence()[self._index]
-
     def narrowed(self, index: np.ndarray) -> tuple[Solution, np.ndarray]:
         return self._whole.narrowed(self._index[index])
-
-    def _own(self, values: ByName) -> ByName:
-        return {name: value[self._index] for name, value in values.items()}
 
 
 def subset(whole: Solution, index: np.ndarray) -> Solution:

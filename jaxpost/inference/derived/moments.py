@@ -66,7 +66,7 @@ def missing_moments(points: WeightedPoints, outlying: Outlying) -> np.ndarray:
 
 
 def _diverges(_: None, outward: Array, paths: Paths) -> Array:
-    """(rows, sides, orders), from values (rows, sides, paths, points), as far as those are finite."""
+    """(rows, sides, orders), from values (rows, sides, paths, points) as far as they are finite."""
     finite = finite_length(outward)
     before, last = (pick(outward, xp.maximum(finite - back, 0)) for back in (2, 1))
     is_growing = (before > 0) & (last > thresholds.GROWTH * before)

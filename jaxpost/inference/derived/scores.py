@@ -12,10 +12,11 @@ from jax import Array
 from jaxpost.batch.chunks import map_datasets
 from jaxpost.batch.compiling import compiled
 from jaxpost.batch.draws import Sampler, taken, values_held
+from jaxpost.batch.points import sobol_points
 from jaxpost.batch.workers import in_float64
 from jaxpost.core.model import Shapes
 from jaxpost.core.trees import Tree, split_shared, with_shared
-from jaxpost_kernels.sobol import TableSource, sobol
+from jaxpost_kernels.sobol import TableSource
 
 _WIDEST_SCORE = 8.5
 _CALL_VALUES = 2**21  # that one call of compiled code computes
@@ -41,10 +42,13 @@ class Scores(NamedTuple):
 
         if pooled or not normals:
             # Rising uniforms follow a pool's own blocks, so that its error shows in the estimate.
-            z, u = ndtri(sobol(max(normals, 1), count)), (np.arange(count)[None] + 0.5) / count
+            z, u = (
+                ndtri(sobol_points(max(normals, 1), count)),
+                (np.arange(count)[None] + 0.5) / count,
+            )
             log_weights = np.zeros(count)
         else:
-            points, stretch = sobol(normals + uniforms, count), 1 + 2 / normals
+            points, stretch = sobol_points(normals + uniforms, count), 1 + 2 / normals
             z, u = ndtri(points[:normals]) * math.sqrt(stretch), points[-max(uniforms, 1) :]
             log_weights = (z * z).sum(axis=0) * (1 / stretch - 1) / 2
             np.clip(z, -_WIDEST_SCORE, _WIDEST_SCORE, out=z)

@@ -15,7 +15,7 @@ from jaxpost.inference.diagnostics import modes, scoring
 from jaxpost.inference.diagnostics.components import Components, at_each_value, unflattened
 from jaxpost.inference.diagnostics.profiles import nodes_at_once
 from jaxpost.inference.diagnostics.tails import TailReport, check_tails
-from jaxpost.inference.log_posterior.batch import LogPosterior
+from jaxpost.inference.log_posterior.batch import COMPILES_FROM, LogPosterior
 from jaxpost.inference.log_posterior.loading import Batch
 from jaxpost.inference.log_posterior.mode import Mode
 
@@ -151,7 +151,9 @@ def _searched(posterior: LogPosterior, outline: Outline, is_proper: bool) -> _Fi
 
 def _checked(posterior: LogPosterior, mode: Mode, outline: Outline) -> TailReport:
     nodes = 2 * nodes_at_once(posterior.space.size)
-    return posterior.map(check_tails, mode, outline.commonest, nodes=nodes)
+    return posterior.map(
+        check_tails, mode, outline.commonest, nodes=nodes, compiles_from=COMPILES_FROM
+    )
 
 
 def _verdicts(mode: Mode, causes: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -161,7 +161,7 @@ def _searched(
 ) -> Search:
     size = posterior.space.size
     if size >= _LBFGS_FROM:
-        nearer = posterior.map(_by_lbfgs, guesses[..., 0], nodes=8 * size, is_compiled=True)
+        nearer = posterior.map(_by_lbfgs, guesses[..., 0], nodes=8 * size, compiles_from=0)
         guesses = np.concatenate([nearer[..., None], guesses], axis=-1)
     nodes = size * stencil_size(size)
     return posterior.map(search, guesses, factor, nodes=nodes, shared=(np.int32(steps),))

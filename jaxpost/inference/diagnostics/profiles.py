@@ -101,7 +101,7 @@ def others(size: int) -> np.ndarray:
 
 
 def joined(k: Array, own: Array, rest: Array) -> Array:
-    """Points (coordinates, ...) from the values of coordinate k and of the rest, which broadcast."""
+    """Points (coordinates, ...) from coordinate k and the rest, which broadcast."""
     own = xp.broadcast_to(own, rest.shape[1:])
     if not len(rest):
         return own[None]
@@ -219,6 +219,12 @@ def _conditional_modes(
         def at_position(rest: Array, some: Array) -> Array:
             return objective(joined(lanes.coordinates[some], position[some], rest), some)
 
+        def is_hopeless(value: Array, gain: Array, some: Array) -> Array:
+            # A first such value may only come from a poor guess. On an exponential wall, Newton's
+            # method predicts half of the gain that is left.
+            best_case = xp.where(last.value[some] < hopeless[some], value, value + 4 * gain)
+            return best_case < hopeless[some]
+
         best = maximise(
             at_position,
             xp.concatenate([guesses, on_spikes], axis=1),
@@ -226,7 +232,7 @@ def _conditional_modes(
             _NEWTON_STEPS,
             lambda value, some: 0.1 + 0.01 * xp.abs(value - last.value[some]),
             is_diagonal=size >= _DIAGONAL_FROM,
-            hopeless=hopeless,
+            is_hopeless=is_hopeless,
         )
         # On an outcome, a spike has an exact height even when it is too narrow to measure.
         is_narrow = diagonal(expected) < thresholds.FINEST_WIDTH * xp.abs(best.point)

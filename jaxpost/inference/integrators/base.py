@@ -10,7 +10,7 @@ from jaxpost.core.space import Space
 from jaxpost.core.trees import Tree
 from jaxpost.inference.diagnostics.components import Shape
 from jaxpost.inference.diagnostics.profiles import Detail
-from jaxpost.inference.log_posterior.batch import LogPosterior
+from jaxpost.inference.log_posterior.batch import COMPILES_FROM, LogPosterior
 from jaxpost_kernels.arrays import Array, xp
 from jaxpost_kernels.curves import Curve
 from jaxpost_kernels.streams import Source
@@ -46,8 +46,8 @@ class Integrator(ABC):
     method: ClassVar[str]
     least_area: ClassVar[float] = 1e-3
     """Quantiles with less than this in a tail are not covered by the error estimate."""
-    is_compiled: ClassVar[bool] = False
-    """Whether it is traced together with the model on a CPU too."""
+    compiles_from: ClassVar[int] = COMPILES_FROM
+    """The number of datasets from which it is traced together with the model."""
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_static(cls)
@@ -91,11 +91,13 @@ class Integrator(ABC):
         size = posterior.space.size
         shared = self, self.tables(size), *more
         nodes = self.nodes(size)
-        return posterior.map(stage, shape, nodes=nodes, shared=shared, is_compiled=self.is_compiled)
+        return posterior.map(
+            stage, shape, nodes=nodes, shared=shared, compiles_from=self.compiles_from
+        )
 
 
 def values_at(space: Space, free: Array) -> Array:
-    """Each coordinate's value at (..., coordinates, points), or itself if it has none of its own."""
+    """Each coordinate's value at (..., coordinates, points), or itself if it has none."""
     if not space.elementwise:
         return free
     domains = [dict(space.items)[name].scalar for name in space.owners]

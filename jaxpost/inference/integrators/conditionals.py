@@ -14,8 +14,8 @@ from jaxpost_kernels.arrays import Array, gather, logsumexp, normal_cdf, xp
 from jaxpost_kernels.curves import Axis, Cumulative, Curve, roots_of
 from jaxpost_kernels.streams import Source
 
-COMPILES_FROM = 2**18
-"""The nodes or points, over all datasets, from which it pays to compile the work on draws."""
+COMPILES_FROM = 200
+"""The number of posteriors at once from which it pays to compile the work on draws."""
 
 _WIDEST_SCORE, _OUTER_SCORES, _MOST_SCORES = 6.0, 1025, 513
 
@@ -67,7 +67,7 @@ class Conditionals:
         return xp.stack([self.outer.position(fractions[0])[0], *rest], axis=-2)
 
     def steps(self, free: Array) -> list[Array]:
-        """For each inner axis: how many conditional sds points lie from the middle of their slice."""
+        """For each inner axis: how many conditional sds points lie from their slice's middle."""
         fraction, steps = self.outer.fraction(free[..., 0, :]), dict[int, Array]()
         for i in reversed(range(len(self.fractions) - 1)):
             along = sum(self._factor(i, j, fraction) * step for j, step in steps.items())

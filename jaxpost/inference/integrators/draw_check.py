@@ -4,14 +4,15 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
+from jaxpost.batch.points import sobol_points
 from jaxpost.core.space import Space
 from jaxpost.core.trees import Static
 from jaxpost.inference.integrators.base import values_at
 from jaxpost.inference.integrators.conditionals import Conditionals
 from jaxpost_kernels.arrays import Array, normal_cdf, xp
 from jaxpost_kernels.curves import Curve
-from jaxpost_kernels.sobol import normal_points
 
 _LATTICE, _LINE, _WIDENING = np.linspace(-4.5, 4.5, 19), np.linspace(-5, 5, 201), 1.3
 _CHECKED, _STEP_WIDTH = np.array([-1.96, -1, 0, 1, 1.96]), 0.4  # as normal scores
@@ -31,7 +32,7 @@ class Trial(NamedTuple):
             scores = _LATTICE[np.indices((len(_LATTICE),) * size).reshape(size, -1)]
             weights = _normal_pdf(scores).prod(axis=0)
         else:
-            scores = _WIDENING * normal_points(size, points)
+            scores = _WIDENING * scipy.special.ndtri(sobol_points(size, points))
             weights = (_normal_pdf(scores) / _normal_pdf(scores / _WIDENING)).prod(axis=0)
         return Trial(scores, weights / weights.sum())
 

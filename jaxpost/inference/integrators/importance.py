@@ -62,7 +62,7 @@ class Importance(Integrator):
     rounds: int = 1
 
     method = "importance"
-    is_compiled = True
+    compiles_from = 0
 
     def nodes(self, size: int) -> int:
         return _POINTS * self.rounds

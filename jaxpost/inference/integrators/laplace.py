@@ -65,7 +65,7 @@ class NormalDraws:
 
 
 def _with_hessian(log_density: LogDensity, mode: Mode) -> Mode:
-    """The mode with its Hessian in place of the curvature across one sd, unless a kink spoils it."""
+    """The mode with its Hessian, not the curvature across one sd, unless a kink spoils it."""
     objective = objective_of(log_density, np.arange(len(mode.point)))
     factor = xp.moveaxis(mode.factor, 0, -1)
     best = maximise(objective, mode.point.T[:, None], factor, 20, lambda *_: 1e-8, span=_SPAN)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from jaxpost.core import thresholds
 from jaxpost.core.trees import Tree
@@ -25,7 +25,7 @@ from jaxpost.inference.integrators.base import Integral, Integrator
 from jaxpost.inference.integrators.histograms import BINS, BLOCKS, POOL_VALUES, Pool
 from jaxpost.inference.log_posterior.batch import LogPosterior
 from jaxpost.inference.log_posterior.mode import Mode
-from jaxpost_kernels.arrays import matmul
+from jaxpost_kernels.arrays import Array, matmul
 from jaxpost_kernels.curves import Axis
 from jaxpost_kernels.newton import FLOOR
 
@@ -73,7 +73,7 @@ class Hamiltonian(Integrator):
     runs: int = 0
 
     method = "mcmc"
-    is_compiled = True
+    compiles_from = 0
 
     def nodes(self, size: int) -> int:
         return _CHAINS * _RUN * max(8, self.runs)
@@ -144,7 +144,7 @@ def _integral(tolerance: Array, posterior: LogPosterior, shape: Shape) -> Integr
         return (runs < _LEAST_RUNS) | ((error > tolerance) & is_hopeful)
 
     axes, counts = histograms.axes_around(shape.mode), jnp.zeros((BLOCKS, size, BINS))
-    sums = _Run(None, *jnp.zeros(3))  # type: ignore[arg-type]
+    sums = _Run(None, *jnp.zeros(3))
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(summarised, axes, counts, sums))
     watched = jnp.zeros((_MOST_RUNS + 1, size, _WATCHED_CHAINS, _WATCHED_DRAWS))
     start = _Progress(_start(shape.mode), axes, counts, sums, watched, blank)

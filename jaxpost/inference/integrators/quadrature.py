@@ -100,7 +100,9 @@ class Grid(Integrator):
     def draws(self, posterior: LogPosterior, shape: Shape) -> Conditionals:
         slices: Tree = super().draws(posterior, shape)
         cost = slices.log_masses[0].size
-        return map_batches(_inverted, slices, shared=self, cost=cost, compiles_from=COMPILES_FROM)
+        return map_batches(
+            _inverted, slices, shared=self, cost=cost, compiles_from=COMPILES_FROM * cost
+        )
 
     def draws_of(self, posterior: LogDensity, shape: Shape, tables: Tree) -> Slices:
         return take(self.evaluated(posterior, shape, 1)._replace(points=None), (slice(None), 0))
@@ -201,7 +203,7 @@ class Grid(Integrator):
         return line[index], np.log(slopes / (self.inner - 1))[index].sum(axis=0)
 
     def _inner_sums(self, masses: Array, size: int) -> tuple[Array, Array, Array]:
-        """For each slice: its sum, the signed square of its alternating sum, and that of its rim."""
+        """For each slice: its sum, the signed square of its alternating sum, and its rim's sum."""
         index = self._inner_index(size)
         is_rim = ((index == 0) | (index == self.inner - 1)).any(axis=0)
         sums = matmul(masses, np.vstack([np.ones_like(is_rim), is_rim, (-1.0) ** index]).T)

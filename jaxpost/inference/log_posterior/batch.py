@@ -1,8 +1,8 @@
 """The log-posteriors of a batch of datasets: a function from points to values.
 
-The optimiser, the tail check and the integrators know nothing else of a model. On a CPU they run
-in NumPy, and only the kernel in `density.py` is compiled, for a few fixed shapes. On an accelerator
-each of them is traced together with that kernel, so that its arrays stay on the device.
+The optimiser, the tail check and the integrators know nothing else of a model. They run in NumPy,
+and only the kernel in `density.py` is compiled, for a few fixed shapes. On an accelerator, and for
+thousands of datasets, the same code is traced together with that kernel.
 """
 
 import dataclasses
@@ -33,9 +33,10 @@ from jaxpost_kernels.newton import Objective
 # The values that a tile holds at once: for a few lanes, for many, and for lanes of many nodes.
 _SMALL_TILE, _LARGE_TILE, _WIDE_TILE = 2**12, 2**16, 2**17
 _FEW_NODES, _MANY_NODES = 4, 16  # in one lane of a tile
-import os
+COMPILES_FROM = 2**12
+"""From so many datasets on, a CPU too traces a costly stage together with the kernel. That takes
+seconds, and then saves a third of the time and lets every core work without Python's lock."""
 
-_COMPILES_FROM = int(os.environ.get("CF", 2**30))
 _CHUNKS_AT_ONCE = 8  # in compiled code, more nodes than fill so many chunks go through in turns
 _WINDOW_MEMORY = 64
 _NODES_AT_ONCE = 2**22  # over all threads; each takes about a hundred bytes
@@ -88,7 +89,16 @@ class LogPosterior:
 
     def __call__(self, points: Array, owners: Array = None) -> Array:
         """As in `LogDensity`. The value is NaN where it cannot be computed."""
-        return self.evaluate(Lanes.log_density, points, owners)
+        lanes, size, nodes = points.shape
+        each = lanes // len(self)
+        if owners is None or is_jax(owners) or nodes >= _MANY_NODES or not each:
+            return self.evaluate(Lanes.log_density, points, owners)
+        if not np.array_equal(owners, np.arange(len(self)).repeat(each)):
+            return self.evaluate(Lanes.log_density, points, owners)
+        # The lanes of one dataset become one, so that its rows are fetched once for all of them.
+        points = points.reshape(len(self), each, size, nodes).swapaxes(1, 2)
+        values = self.evaluate(Lanes.log_density, points.reshape(len(self), size, each * nodes))
+        return values.reshape(lanes, nodes)
 
     @property
     def space(self) -> Space:
@@ -176,16 +186,16 @@ class LogPosterior:
         *each: Tree,
         nodes: int,
         shared: tuple[Tree, ...] = (),
-        is_compiled: bool = False,
+        compiles_from: float = 4 * COMPILES_FROM,
     ) -> Tree:
         """`stage(log_posterior, *each, *shared)`, a chunk of the datasets at a time.
 
-        The stage holds about so many `nodes` of each dataset at once. If it `is_compiled`, it is
-        traced with the model on a CPU too, as it must be if it takes gradients.
+        The stage holds about so many `nodes` of each dataset at once. For so many datasets as
+        `compiles_from` it is traced with the kernel, which one that takes gradients always must be.
         """
-        is_large = len(self) >= _COMPILES_FROM and not self.common.integrates
-        is_compiled |= current().accelerated or is_large
-        cost = nodes * self.traced_memory / 16 if is_compiled else nodes
+        is_large = len(self) >= compiles_from and not self.common.integrates
+        is_compiled = is_large or not compiles_from or current().accelerated
+        cost = nodes * self.traced_memory / 32 if is_compiled else nodes
         blocks = [each for each in self.rows[:2] if each is not None]
         return map_batches(
             _on_chunk(stage),
@@ -198,7 +208,7 @@ class LogPosterior:
         )
 
     def one_by_one(self, function: Callable[..., Tree], *each: Tree) -> Tree:
-        """`function(posterior, *one_of_each)` under `vmap`, where the posterior is a batch of one."""
+        """`function(posterior, *one_of_each)` under `vmap`, on batches of one posterior."""
 
         def of_dataset(own: Tree, *each: Tree) -> Tree:
             return function(LogPosterior(self.common, self.memory, *take(own, None)), *each)
@@ -227,9 +237,13 @@ class LogPosterior:
             max(_FEW_NODES, 1 << (values // self.memory).bit_length() >> 1)
             for values in (_SMALL_TILE, _LARGE_TILE, _WIDE_TILE)
         )
-        if min(nodes, wide) >= _MANY_NODES and lanes * nodes >= wide // 2:
+        is_busy = len(self) >= small // 8  # then the larger tiles will be used again and again
+        if min(nodes, wide) >= _MANY_NODES and lanes * nodes >= (
+            wide // 2 if is_busy else 4 * wide
+        ):
             return Tile(wide // _MANY_NODES, _MANY_NODES)
-        return Tile((large if lanes * nodes >= large // 4 else small) // _FEW_NODES, _FEW_NODES)
+        is_large = is_busy and lanes * nodes >= large // 4
+        return Tile((large if is_large else small) // _FEW_NODES, _FEW_NODES)
 
 
 @functools.cache

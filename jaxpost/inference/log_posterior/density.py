@@ -2,8 +2,8 @@
 
 Points are unconstrained coordinates, shaped (lanes, coordinates, nodes). Each lane belongs to one
 dataset, and several lanes may belong to the same one. The elements of the discrete parameters may
-follow the coordinates, in place of the lanes' own. If there are integrals, their two sums come last:
-that of the prior's terms, and that of the windows'.
+follow the coordinates, in place of the lanes' own. If there are integrals, their two sums come
+last: that of the prior's terms, and that of the windows'.
 """
 
 import dataclasses

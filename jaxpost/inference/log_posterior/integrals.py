@@ -3,7 +3,6 @@
 They have kernels of their own, so the log-posterior's kernel stays quick to compile.
 """
 
-
 import jax
 import numpy as np
 

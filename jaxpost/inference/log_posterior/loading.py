@@ -23,7 +23,7 @@ from jaxpost.families.base import Facts
 from jaxpost.inference.log_posterior.batch import LogPosterior, Rows
 from jaxpost.inference.log_posterior.density import WINDOW, Common, Individual, Likelihood
 from jaxpost.inference.log_posterior.own_design import ByFormula
-from jaxpost.inference.log_posterior.planning import Evaluator, PriorPlan
+from jaxpost.inference.log_posterior.prior_plan import Evaluator, PriorPlan
 from jaxpost.inference.log_posterior.rows import SIZE_CLASSES, Blocks, Ragged
 from jaxpost.inference.log_posterior.store import Store
 from jaxpost.models.censoring import Observed, Windows, from_log_tails
@@ -245,7 +245,7 @@ def _outline(rows: Ragged) -> Outline:
 
 def _windows(model: Observed, rows: Ragged) -> Windows:
     if not len(rows.weights):
-        return Windows(np.zeros(0, bool), np.zeros(0, bool), np.zeros((0, 2)), None)  # type: ignore[arg-type]
+        return Windows(np.zeros(0, bool), np.zeros(0, bool), np.zeros((0, 2)), None)
     return map_datasets(_row_windows, dict(rows.columns), shared=model)
 
 

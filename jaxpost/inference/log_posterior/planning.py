@@ -2,14 +2,14 @@
 
 A built-in model has closed forms. Otherwise an objective prior is interpolated if it is the same
 for every dataset, and integrated at every node if not. Datasets that stray from the table, or
-whose quick integrals do not settle, get a further evaluator.
+whose quick integrals do not settle, get a further attempt.
 """
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,9 @@ from jaxpost.core.model import Model
 from jaxpost.core.space import Space
 from jaxpost.core.status import Cause, Status
 from jaxpost.families.base import Family, Free
+from jaxpost.inference.log_posterior.kept_plans import kept_on_disk
 from jaxpost.inference.log_posterior.own_design import ByFormula, ByIntegration
+from jaxpost.inference.log_posterior.prior_plan import Evaluator, PriorPlan
 from jaxpost.information.integrate import Route
 from jaxpost.information.probes import far_points, landmarks, near_points
 from jaxpost.models.censoring import Observed
@@ -32,53 +34,6 @@ from jaxpost.priors.table import Table
 
 _PROBES = 24
 _TILT = 3.0  # the log of the most by which a row's weight is changed
-
-
-class Evaluator(NamedTuple):
-    """One way to evaluate the prior."""
-
-    factors: tuple[Density, ...]
-    thorough: bool = False
-    for_tails: tuple[Density, ...] = ()
-    """Factors for the tail check only. They extrapolate a table further than integration allows."""
-
-    @property
-    def needs_design(self) -> bool:
-        """Whether a factor depends on each dataset's own inputs."""
-        return any(isinstance(factor, ByFormula | ByIntegration) for factor in self.factors)
-
-
-@dataclass(frozen=True)
-class PriorPlan:
-    """The ways to evaluate a prior, cheapest first."""
-
-    ways: tuple[Callable[[], Evaluator | None], ...]
-    """Each is prepared only when it is wanted, and may then prove impossible."""
-    laws: tuple[OfLaw, ...] = ()
-    """Factors whose hyperparameters may differ from dataset to dataset."""
-    inputs: tuple[str, ...] = ()
-    """The known values that the prior needs."""
-    log_mass: float | None = None
-    """0 or inf, if it is known that the prior is normalised or improper."""
-    cause: Cause = Cause.NONE
-    """Why the prior does not exist at all."""
-
-    def evaluators(self, needed: Callable[[], Any]) -> Iterator[Evaluator]:
-        """The first that is possible, and more for as long as they are needed."""
-        some = False
-        for way in self.ways:
-            if some and not needed():
-                continue
-            with using(current().first):
-                evaluator = way()
-            if evaluator is not None:
-                some = True
-                yield evaluator
-
-    @staticmethod
-    def only(evaluator: Evaluator, inputs: tuple[str, ...] = ()) -> "PriorPlan":
-        """With no other way."""
-        return PriorPlan((lambda: evaluator,), inputs=inputs)
 
 
 @dataclass(frozen=True)
@@ -109,20 +64,25 @@ def plan(
     rough = tolerance >= thresholds.ROUGH_TABLE_FROM
     with using(current().first):  # plans are kept, so another process may have this one already
         if isinstance(prior, str):
-            found = _closed_form(model, prior, free) or _named(model, prior, sample(), rough)
+            chosen = _closed_form(model, prior, free) or _named(model, prior, sample(), rough)
         elif isinstance(prior, Prior):
-            found = _of_density(prior.density, None, rough)
+            chosen = plan_for_density(prior.density, tolerance)
         else:
             rows = sample()
-            found = _of_density(_assembled(model, prior, rows), rows, rough)
+            chosen = _of_density(_assembled(model, prior, rows), rows, rough)
     if not isinstance(model, Observed):
-        return found
+        return chosen
 
     def thorough() -> Evaluator | None:  # for the probabilities of the windows
-        first = next(found.evaluators(bool))
+        first = next(chosen.evaluators(bool))
         return first._replace(thorough=True)
 
-    return dataclasses.replace(found, ways=(*found.ways, thorough))
+    return chosen._replace(ways=(*chosen.ways, thorough))
+
+
+def plan_for_density(density: Density, tolerance: float) -> PriorPlan:
+    """The plan for a prior that is bound to inputs of its own."""
+    return _of_density(density, None, tolerance >= thresholds.ROUGH_TABLE_FROM)
 
 
 def _closed_form(model: Model, name: str, free: Free) -> PriorPlan | None:
@@ -156,7 +116,10 @@ def _named(model: Model, name: str, sample: Sample, rough: bool) -> PriorPlan:
 
 @functools.lru_cache(maxsize=64)
 def _kept_plan(model: Model, name: str, sample: Sample, rough: bool) -> PriorPlan:
-    return _of_density(_assembled(model, name, sample), sample, rough)
+    def make() -> PriorPlan:
+        return _of_density(_assembled(model, name, sample), sample, rough)
+
+    return kept_on_disk(make, model, name, sample, rough)
 
 
 def _assembled(model: Model, prior: Any, sample: Sample) -> Density:

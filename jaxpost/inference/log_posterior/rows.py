@@ -56,7 +56,7 @@ class Blocks(NamedTuple):
 class RowPool(NamedTuple):
     """The blocks of many datasets in one array, from which a kernel fetches those of each lane.
 
-    The counts are data and the pool comes in few sizes, so datasets of a new length compile nothing.
+    The counts are data and the pool comes in few sizes, so a new length compiles nothing.
     """
 
     blocks: Blocks

@@ -74,7 +74,7 @@ def quantiles(shared: tuple[Static, Array], marginals: Marginals) -> Array:
 
 
 def areas_below(shared: tuple[Static, None], marginals: Marginals, values: Array) -> Array:
-    """P(X <= x), for values (posteriors, coordinates, points) that may lie outside their domains."""
+    """P(X <= x), for values (posteriors, coordinates, points) in or outside their domains."""
     space = shared[0].value
     low, high = values_at(space, np.tile([-np.inf, np.inf], (space.size, 1))).T[..., None]
     inside = marginals.cdf(space.unconstrain(values.swapaxes(1, 2)).swapaxes(1, 2))

@@ -19,7 +19,7 @@ from jaxpost.inference.integrators.base import Integrator
 from jaxpost.inference.log_posterior.batch import LogPosterior
 from jaxpost.inference.log_posterior.density import Lanes
 from jaxpost.inference.log_posterior.loading import Batch, Loader
-from jaxpost.inference.log_posterior.planning import Evaluator
+from jaxpost.inference.log_posterior.prior_plan import Evaluator
 from jaxpost.inference.numerical.refinement import MOST_FOR_QUADRATURE, Result, refine, schedule
 from jaxpost.inference.numerical.reweighting import reweighted
 from jaxpost.inference.solution import SEE_PROBLEMS
@@ -103,6 +103,15 @@ def finish(fit: Fit) -> Fit:
     return fit
 
 
+def is_within_limits(space: Space) -> bool:
+    """Whether there are few enough coordinates, and few enough values of discrete parameters."""
+    return space.size <= MOST_COORDINATES and space.discrete_values(_most_values(space)) is not None
+
+
+def _most_values(space: Space) -> int:
+    return _MOST_VALUES if space.size else _MOST_VALUES_ALONE
+
+
 def _diagnose_and_integrate(fit: Fit, positions: np.ndarray, batch: Batch, prior: Any) -> None:
     diagnosis = diagnose(batch, prior, fit.discrete, is_proper=fit.loader.is_surely_proper)
     fit.causes[positions], fit.has_exact_modes = diagnosis.causes, diagnosis.has_exact_modes
@@ -169,7 +178,7 @@ def _discrete_values(space: Space, method: str) -> np.ndarray:
             f"method={method!r} takes up to {most} continuous parameter values, "
             f"and this model has {space.size} free."
         )
-    most = _MOST_VALUES if space.size else _MOST_VALUES_ALONE
+    most = _most_values(space)
     values = space.discrete_values(most)
     if values is None:
         raise ValueError(

@@ -97,13 +97,14 @@ def _errors(loader: Loader, result: Result, draws: Conditionals, points: int | N
     """The errors of each dataset's draws, from the grids of its components."""
     curves, weights = revisits.marginals(loader, result)
     trial = Trial.of(loader.space.size, points)
+    cost = max(trial.scores.size, draws.fractions[-1][0].size / 8)
     errors = map_batches(
         draw_error,
         draws,
         flattened(curves),
         shared=(Static(loader.space.continuous), trial),
-        cost=max(trial.scores.size, draws.fractions[-1][0].size / 8),
-        compiles_from=4 * COMPILES_FROM if points else COMPILES_FROM / 2,
+        cost=cost,
+        compiles_from=COMPILES_FROM * cost,
     )
     each = (np.where(weights > 0, error.reshape(weights.shape), 0.0) for error in errors)
     return DrawError(*((weights * error).sum(axis=1) for error in each))

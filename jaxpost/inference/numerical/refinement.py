@@ -17,7 +17,7 @@ from jaxpost.inference.integrators.importance import Importance
 from jaxpost.inference.integrators.laplace import Laplace
 from jaxpost.inference.integrators.mcmc import Hamiltonian
 from jaxpost.inference.log_posterior.batch import LogPosterior
-from jaxpost.inference.log_posterior.planning import Evaluator
+from jaxpost.inference.log_posterior.prior_plan import Evaluator
 from jaxpost.inference.numerical import marginals
 from jaxpost.inference.numerical.marginals import Marginals
 from jaxpost_kernels.arrays import logsumexp

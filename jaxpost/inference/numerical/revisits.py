@@ -10,7 +10,7 @@ from jaxpost.inference.diagnostics.profiles import Detail, Paths
 from jaxpost.inference.diagnostics.ridges import points_near
 from jaxpost.inference.log_posterior.batch import LogPosterior
 from jaxpost.inference.log_posterior.loading import Loader
-from jaxpost.inference.log_posterior.planning import Evaluator
+from jaxpost.inference.log_posterior.prior_plan import Evaluator
 from jaxpost.inference.numerical.marginals import Marginals
 from jaxpost.inference.numerical.refinement import Result, by_component
 from jaxpost_kernels.arrays import Array, xp

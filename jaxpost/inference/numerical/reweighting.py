@@ -21,14 +21,14 @@ from jaxpost.inference.integrators.quadrature import Grid
 from jaxpost.inference.log_posterior.batch import LogPosterior
 from jaxpost.inference.log_posterior.density import Lanes
 from jaxpost.inference.log_posterior.loading import Loader
-from jaxpost.inference.log_posterior.planning import Evaluator
+from jaxpost.inference.log_posterior.prior_plan import Evaluator
 from jaxpost.inference.numerical.marginals import Marginals
 from jaxpost.inference.numerical.refinement import Result
 from jaxpost.priors.densities import Density
 from jaxpost_kernels.arrays import Array, computed_once, xp
 
 _LEAST_PRIORS = 8
-_COMPILES_FROM = 2**23  # nodes, over all datasets and priors
+_COMPILES_FROM = 2**21  # nodes, over all datasets and priors
 
 
 def reweighted(
@@ -57,7 +57,7 @@ def reweighted(
                 loader.laws_at(at),
                 nodes=nodes // 2,
                 shared=(grid,),
-                is_compiled=count * nodes >= _COMPILES_FROM,
+                compiles_from=_COMPILES_FROM / nodes,
             )
             good = np.nonzero(integral.error <= loader.tolerance)
             if len(good[0]):

@@ -55,12 +55,12 @@ class NumericalSolution(Solution):
         return self._fit.causes
 
     @property
-    def causes(self) -> np.ndarray:  # type: ignore[override]
+    def causes(self) -> np.ndarray:
         """After the integrals."""
         return finish(self._fit).causes
 
     @property
-    def error(self) -> np.ndarray:  # type: ignore[override]
+    def error(self) -> np.ndarray:
         """Of the worst among each parameter's mean, sd, median and 95% limits."""
         return finish(self._fit).error
 

@@ -2,17 +2,17 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from jaxpost.batch.draws import Samplers
 from jaxpost.core.trees import Tree
-from jaxpost.inference.solution import ByName, FarPoints, Solution
+from jaxpost.inference.combined.forwarding import Forwarding, Question
+from jaxpost.inference.solution import FarPoints, Solution
 from jaxpost.io.checkpoint import Checkpoint
 
 
-class Remembered(Solution):
+class Checkpointed(Forwarding):
     """One block of a sweep. Draws are not kept."""
 
     def __init__(self, solver: Callable[[], Solution], checkpoint: Checkpoint, block: int) -> None:
@@ -27,23 +27,9 @@ class Remembered(Solution):
         """Only if it had to be solved."""
         return "_solution" in vars(self) and self._solution.worth_keeping
 
-    def moments(self) -> tuple[ByName, ByName]:
-        return self._answer("moments")
-
-    def mode(self) -> ByName:
-        return self._answer("mode")
-
-    def quantiles(self, below: np.ndarray, above: np.ndarray) -> ByName:
-        return self._answer("quantiles", below, above)
-
-    def shortest_interval(self, level: float) -> ByName:
-        return self._answer("shortest_interval", level)
-
-    def tails(self, name: str, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._answer("tails", name, x)
-
-    def log_evidence(self) -> np.ndarray:
-        return self._answer("log_evidence")
+    def answer(self, question: Question) -> Tree:
+        key = self._block, question.method, (*question.shared, *question.each)
+        return self._checkpoint.piece(key, lambda: question.put_to(self._solution))
 
     def samplers(self, draws: int) -> Samplers:
         return self._solution.samplers(draws)
@@ -58,9 +44,3 @@ class Remembered(Solution):
     def _outline(self) -> Tree:
         names = "causes", "error", "method", "existence", "shapes"
         return {name: getattr(self._solution, name) for name in names}
-
-    def _answer(self, question: str, *arguments: Any) -> Tree:
-        return self._checkpoint.piece(
-            (self._block, question, arguments),
-            lambda: getattr(self._solution, question)(*arguments),
-        )
