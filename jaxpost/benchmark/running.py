@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import multiprocessing
+import os
 import statistics
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxpost.batch import disk_cache
 from jaxpost.batch.devices import Devices, using
 from jaxpost.benchmark import machine
 from jaxpost.benchmark.meters import DeviceMeter, size_of, timed, watched
@@ -32,8 +34,12 @@ class Case(NamedTuple):
 
 def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
     """So that nothing is compiled already, and no memory is left over from other work."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _without_cache) as process:
         return process.submit(function, *arguments).result()
+
+
+def _without_cache() -> None:
+    os.environ[disk_cache.SETTING] = "off"
 
 
 def record(

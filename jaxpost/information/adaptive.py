@@ -39,7 +39,7 @@ class _Integrand(NamedTuple):
     """The place of each peak among the panels, and the longest panel that can see it."""
 
 
-def adaptive_sums(sites: Sites, window: Array) -> Sums:
+def adaptive_sums(sites: Sites, window: Array | None) -> Sums:
     """The sums over each support, or over a window of it."""
     chart = Chart.of(sites, window)
     chart = chart if chart.discrete else edges.tightened(sites, chart)
@@ -155,7 +155,7 @@ def _panel_sums(
     lengths, peak = (right - left)[..., None], take(integrand.peak, (..., None))
     if chart.discrete:
         (table, null_rules), strides = romberg_sums(), lengths / (PANEL_NODES - 1)
-        x, log_steps = left[..., None] + strides * np.arange(PANEL_NODES), 0.0
+        x, log_steps = left[..., None] + strides * np.arange(PANEL_NODES), np.zeros(())
         weights = xp.take(table, xp.frexp(strides[..., 0])[1] - 1, axis=0, mode="clip")
         weights = weights + 0.5 * (x == integrand.first_cut[..., None])
         null_scale = xp.where(strides > 1, lengths, 0.0)

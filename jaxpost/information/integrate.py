@@ -55,7 +55,7 @@ def nodes_of(sites: Sites) -> int:
     return fixed.MOST_NODES if route in (Route.GRID, Route.SAMPLED) else len(traits.listed or [0])
 
 
-def first_sums(sites: Sites, window: Array) -> Sums:
+def first_sums(sites: Sites, window: Array | None) -> Sums:
     """The sums by the sites' route, which for quadrature is the quick pass."""
     route = route_of(sites)
     if route is Route.QUADRATURE:
@@ -101,7 +101,7 @@ def closed_sums(site: Site) -> Sums:
     return Sums.smooth(0.0, jnp.pad(matrix, (1, 0)).at[0, 0].set(1.0), 0.0)
 
 
-def redone(is_needed: Array, first: Sums, sites: Sites, window: Array) -> Sums:
+def redone(is_needed: Array, first: Sums, sites: Sites, window: Array | None) -> Sums:
     """The adaptive sums in the lanes where they are needed, and the first ones elsewhere."""
     if is_jax(is_needed):
         still = lax.stop_gradient(sites)
@@ -120,7 +120,7 @@ def redone(is_needed: Array, first: Sums, sites: Sites, window: Array) -> Sums:
     return sums
 
 
-def _within(window: Array, sites: Sites, logs: Array) -> Array:
+def _within(window: Array | None, sites: Sites, logs: Array) -> Array:
     if window is None:
         return logs
     outcomes = np.array(sites.traits.listed)
@@ -141,7 +141,9 @@ def _vector_route(site: Site) -> Static:
     return Static(Route.GRID)
 
 
-def _traced_lane(sites: Sites, theta: Array, known: Any, is_needed: Array, window: Array) -> Sums:
+def _traced_lane(
+    sites: Sites, theta: Array, known: Any, is_needed: Array, window: Array | None
+) -> Sums:
     alone = Sites(
         sites.model, sites.space, sites.traits, *take((lax.stop_gradient(theta), known), None)
     )
@@ -149,14 +151,14 @@ def _traced_lane(sites: Sites, theta: Array, known: Any, is_needed: Array, windo
 
 
 @sequential_vmap
-def _if_needed(is_needed: Array, alone: Sites, window: Array) -> Sums:
+def _if_needed(is_needed: Array, alone: Sites, window: Array | None) -> Sums:
     """A real branch even under `vmap`, so that a hard site costs its neighbours nothing."""
     skipped = Sums.smooth(0.0, np.eye(alone.space.size + 1), 0.0)
     return lax.cond(is_needed, lambda: take(adaptive_sums(alone, window), 0), lambda: skipped)
 
 
 @jax.custom_jvp
-def _thorough(theta: Array, is_needed: Array, alone: Sites, window: Array) -> Sums:
+def _thorough(theta: Array, is_needed: Array, alone: Sites, window: Array | None) -> Sums:
     return _if_needed(is_needed, alone.at(theta[None]), window)
 
 

@@ -12,7 +12,7 @@ NODES, PROPOSALS = 384, 4
 _RUN = 16
 
 
-def inverted(sites: Sites, areas: Array, spare: Array = None) -> Array:
+def inverted(sites: Sites, areas: Array, spare: Array | None = None) -> Array:
     """Outcomes at uniform areas (lanes, draws), or NaN where the density's mass is not found.
 
     With `spare` uniforms (lanes, `PROPOSALS`, 4), each lane has one draw to make, which does not

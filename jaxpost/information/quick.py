@@ -30,7 +30,7 @@ class Cover(NamedTuple):
     """(lanes, 2)."""
 
     @staticmethod
-    def of(sites: Sites, window: Array) -> "Cover":
+    def of(sites: Sites, window: Array | None) -> "Cover":
         """The cover of each support or window. Derivatives hold it still, which is exact."""
         sites = held_constant(sites)
         chart = Chart.of(sites, held_constant(window))
@@ -58,10 +58,10 @@ class Cover(NamedTuple):
         start = xp.maximum(xp.floor(first - spare / 2), self.chart.low)
         return start + stride * np.arange(count), xp.log(stride)
 
-    def integer_ends(self) -> list[Array]:
+    def integer_ends(self) -> tuple[Array, Array]:
         """The first and the last position, within the bounds."""
         ends = xp.clip(self.position(np.array([0.0, 1.0]))[0], self.chart.low, self.chart.high)
-        return xp.split(ends, 2, axis=1)
+        return ends[:, :1], ends[:, 1:]
 
 
 class _Rule(NamedTuple):
@@ -112,7 +112,7 @@ def quick_log_mass(sites: Sites, window: Array) -> tuple[Array, Array]:
     return log_scale + xp.log(mass[:, 0, 0]), error
 
 
-def quick_sums(sites: Sites, window: Array) -> Sums:
+def quick_sums(sites: Sites, window: Array | None) -> Sums:
     """The sums over each support, or over a window of it."""
     cover = Cover.of(sites, window)
     rule = _Rule.of(cover)

@@ -31,7 +31,7 @@ class Chart:
     discrete: bool = static()
 
     @staticmethod
-    def of(sites: Sites, window: Array) -> "Chart":
+    def of(sites: Sites, window: Array | None) -> "Chart":
         """The chart of each support, within any window (lanes, 2) that excludes its lower end."""
         (low, high), discrete = sites.bounds(), sites.traits.discrete
         if window is not None:

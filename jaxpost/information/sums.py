@@ -40,7 +40,7 @@ def root_terms(log_weights: Array, scores: Array) -> Array:
     return xp.concatenate([root, root * scores], axis=-2)
 
 
-def outer_sum(terms: Array, factors: Array = None) -> Array:
+def outer_sum(terms: Array, factors: Array | None = None) -> Array:
     """Σ factor * v vᵀ over the last axis. This is the one formula for the information."""
     left = terms if factors is None else terms * factors[..., None, :]
     return matmul(left, terms.swapaxes(-1, -2))

@@ -221,9 +221,10 @@ class Transformed(Density):
             return self.old.space.pack(self.to_old(values))
 
         still = jnp.zeros(self.space.size)
-        return moved(still), *jnp.linalg.slogdet(
+        sign, log_jacobian = jnp.linalg.slogdet(
             jax.jacfwd(moved)(still)[self.old.space.leading_elements]
         )
+        return moved(still), sign, log_jacobian
 
     def tabulated(self) -> Density:
         return dataclasses.replace(self, old=self.old.tabulated())

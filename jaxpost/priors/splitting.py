@@ -62,8 +62,8 @@ def components(prior: Tree, power: float) -> Iterator[tuple[Tree, np.ndarray]]:
     nodes, structure = jax.tree.flatten(prior, _is_mixture)
     options = [_options(node, power) if _is_mixture(node) else [(node, 0.0)] for node in nodes]
     for choice in itertools.product(*options):
-        parts, log_weights = zip(*choice, strict=True)
-        yield jax.tree.unflatten(structure, parts), np.asarray(sum(log_weights))
+        log_weight = np.asarray(sum(log_weight for _, log_weight in choice))
+        yield jax.tree.unflatten(structure, [part for part, _ in choice]), log_weight
 
 
 def _is_mixture(node: Any) -> bool:

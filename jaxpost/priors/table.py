@@ -1,6 +1,6 @@
 """Making a costly prior cheap to evaluate again and again.
 
-In unbounded coordinates the log-prior is linear along location and scale directions. The one or
+In unconstrained coordinates the log-prior is linear along location and scale directions. The one or
 two that remain are interpolated, piece by piece. Each piece is checked against the direct
 computation, which also takes over wherever a piece fails or the table ends.
 """
@@ -112,7 +112,7 @@ class Table(Density):
         """`interpolate` at unconstrained coordinates, which reach beyond the range of a float."""
         _, pieces, width = self.layout
         pieces += 2 * self.open_ended
-        is_real, flat, offsets, is_inside = self.space.real_coordinates, 0.0, [], True
+        is_real, flat, offsets, is_inside = self.space.real_coordinates, np.zeros(()), [], np.True_
         for k in self.curved:
             place = (xp.arcsinh(free[..., k]) if is_real[k] else free[..., k]) / width + pieces / 2
             cell = xp.clip(xp.floor(place), 0, pieces - 1)

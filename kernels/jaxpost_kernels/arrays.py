@@ -18,8 +18,8 @@ from jax import lax
 
 from jaxpost_kernels.lanes import any_lane
 
-Array: TypeAlias = Any
-"""A NumPy or a JAX array. Their stubs have no common type, so docstrings give the shapes."""
+Array: TypeAlias = np.ndarray | jax.Array
+"""A NumPy or a JAX array. Docstrings give the shapes."""
 
 State = TypeVar("State")
 
@@ -229,7 +229,7 @@ def _iterate_masked(
     def goes_on(carry: tuple[Array, State]) -> Array:
         return (carry[0] < most_rounds) & is_unfinished(carry[1], lanes).any()
 
-    return lax.while_loop(goes_on, one_round, (0, state))[1]
+    return lax.while_loop(goes_on, one_round, (jnp.asarray(0), state))[1]
 
 
 def _is_traced(tree: Any) -> bool:

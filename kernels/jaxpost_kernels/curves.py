@@ -178,7 +178,7 @@ def _continued(roots: Array) -> tuple[Array, Array]:
     def moved(padded: Array, steps: int) -> Array:
         return padded[..., reach - steps : reach - steps + count]
 
-    level, padded = 0.0, _padded(roots, reach)
+    level, padded = xp.zeros_like(roots), _padded(roots, reach)
     for way in (1, -1):
         is_last = (moved(padded, -way) < _JUMP * roots) & (roots > _SLOPE * moved(padded, way))
         lasts = _padded(xp.where(is_last, roots, 0.0), reach)

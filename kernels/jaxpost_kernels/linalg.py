@@ -75,7 +75,7 @@ def pivots_and_inverse(matrix: Array) -> tuple[Array, Array]:
         upper = _cholesky(matrix, lambda pivot: pivot)
         return diagonal(upper) ** 2, (invert_upper(upper) ** 2).sum(axis=1)
     rows = xp.concatenate([matrix, xp.broadcast_to(identity(matrix), matrix.shape)], axis=1)
-    pivots, inverse = [], 0.0
+    pivots, inverse = [], xp.zeros_like(matrix[0])
     for _ in range(size):
         pivots.append(rows[0, 0])
         inverse = inverse + rows[0, -size:] ** 2 / rows[0, 0]

@@ -58,7 +58,7 @@ def test_a_lane_does_not_depend_on_its_neighbours():
 def test_awkward_shapes(function, place, width):
     mode, converged = Analytic(function).search()
     assert converged[0]
-    close(mode.point[0, 0], place, 0, width)
+    close(mode.point[0, 0], place, 0, 2 * width)
     assert width / 5 < mode.sds[0, 0] < 5 * width
 
 

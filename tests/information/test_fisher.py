@@ -167,7 +167,8 @@ def test_numpyro_distributions_are_models():
     close(jp.fisher(cauchy, {"loc": 1, "scale": 2}).matrix, np.eye(2) / 8, atol=1e-8)
     found = quietly(jp.fisher, binomial, {"logit": [1e-9, 0.0]})
     close(found.matrix[0], 2.5)
-    close(found.matrix[1], 2.5)
+    # At exactly 0 NumPyro's formula has a kink, where autodiff may give a wrong score.
+    close(found.matrix[1], 2.5 if found.status[1] is jp.Status.OK else np.nan)
     found = jp.fisher(spherical, {"mean": np.arange(4.0)})
     assert matrix_error(found.matrix, np.eye(4) / 4) < found.error < 1e-3
 

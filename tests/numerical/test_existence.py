@@ -159,8 +159,8 @@ def test_density_that_is_undefined_amid_the_mass_is_flagged():
         return -((y - mu) ** 2) / 2 + 0 * jnp.log(mu + 1)
 
     post = quietly(jp.fit, holed, y=[0.0], prior="flat")
-    assert post.status == "INACCURATE"
-    assert post.error > stats.norm.cdf(-1)
+    assert post.status == "UNDETERMINED"
+    assert np.isnan(post.mean()["mu"])
 
 
 def test_every_way_to_state_the_cut_off_gives_one_posterior():

@@ -36,7 +36,7 @@ def test_three_spellings_give_one_value(name):
     pairs = [form_of(case, spelling, free, y) for spelling in SPELLINGS]
     close([form.value for form, _ in pairs], pairs[0][1], 1e-11)
     for form, plain in pairs:
-        close(sum(p * r for p, r in form.products or [(form.value, 1)]), plain, 1e-7)
+        close(sum(p * r for p, r in form.products or [(form.value, 1)] if r), plain, 1e-7)
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)

@@ -151,7 +151,7 @@ def _towards_edges(
         is_better = top > value + 1e-12 * (100 + xp.abs(value))
         return xp.where(is_better, highest, point), xp.where(is_better, top, value), is_better
 
-    start = point, value, np.ones(len(value), bool)
+    start: tuple[Array, ...] = point, value, np.ones(len(value), bool)
     point, value, _ = iterate([step], start, lambda state, _: state[2], _POLISHING_STEPS, axis=-1)
     return point, value
 

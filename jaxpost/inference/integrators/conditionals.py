@@ -96,7 +96,7 @@ def _interpolated(table: Array, fractions: Sequence[Array]) -> Array:
     lengths = table.shape[table.ndim - len(fractions) :]
     flat = table.reshape(*table.shape[: -len(lengths)], -1)
     strides = [math.prod(lengths[k + 1 :]) for k in range(len(lengths))]
-    first, parts = 0, []
+    first, parts = np.zeros((), np.int32), []
     for fraction, length, stride in zip(fractions, lengths, strides, strict=True):
         place = xp.clip(fraction, 0, 1) * (length - 1)
         cell = xp.clip(place.astype(np.int32), 0, length - 2)

@@ -53,7 +53,7 @@ class LogDensity(Protocol):
     def observations(self) -> Array:
         """The number of observations of each dataset."""
 
-    def __call__(self, points: Array, owners: Array = None) -> Array:
+    def __call__(self, points: Array, owners: Array | None = None) -> Array:
         """The values (lanes, nodes) at unconstrained points (lanes, coordinates, nodes).
 
         `owners` holds the dataset of each lane; by default there is one lane for each.
@@ -87,7 +87,7 @@ class LogPosterior:
     def __len__(self) -> int:
         return len(self.each.exponents)
 
-    def __call__(self, points: Array, owners: Array = None) -> Array:
+    def __call__(self, points: Array, owners: Array | None = None) -> Array:
         """As in `LogDensity`. The value is NaN where it cannot be computed."""
         lanes, size, nodes = points.shape
         each = lanes // len(self)
@@ -140,7 +140,7 @@ class LogPosterior:
         return dataclasses.replace(self, rows=Rows(seen, windows, self.rows.observations))
 
     def evaluate(
-        self, method: Callable[[Lanes, Array], Array], points: Array, owners: Array = None
+        self, method: Callable[[Lanes, Array], Array], points: Array, owners: Array | None = None
     ) -> Array:
         """A function of `Lanes` and points, such as the log-prior, at any number of them."""
         owners = np.arange(len(self)) if owners is None else owners

@@ -210,7 +210,7 @@ class Lanes(NamedTuple):
 
 def _from_statistics(likelihood: Likelihood, node: _Node, held: tuple[Array, Values]) -> Array:
     statistics, row = held
-    total = 0.0
+    total = jnp.zeros(())
     for k, (factor, _) in enumerate(likelihood.of_outcome(node, row).products or ()):
         # The factor of a branch that no row takes may be infinite.
         total += jnp.where(statistics[k] == 0, 0.0, factor) * statistics[k]
