@@ -28,17 +28,46 @@ def _by_quad_vec(scale: np.ndarray, nu: np.ndarray) -> np.ndarray:
     return np.array(rows).transpose(2, 0, 1)
 
 
-@row(1, 1000, 20_000, goal=3)
-def fisher(random: Generator, count: int) -> Contest:
-    """The standard workload."""
-    job = workloads.fisher(random, count)
-
+def _fisher_of_student(random: Generator, count: int, model: jp.Model) -> Contest:
     def gap(ours: np.ndarray, theirs: np.ndarray) -> float:
         root = np.sqrt(np.diagonal(theirs, axis1=1, axis2=2))
         return float(np.abs((ours - theirs) / root[:, None] / root[:, :, None]).max())
 
-    points = job.inputs["scale"], job.inputs["nu"]
-    return Contest(job.run, lambda: _by_quad_vec(*points), gap, one_core(count, count), job.inputs)
+    points = workloads.fisher(random, count).inputs
+    return Contest(
+        lambda: jp.fisher(model, points).matrix,
+        lambda: _by_quad_vec(points["scale"], points["nu"]),
+        gap,
+        one_core(count, count),
+        points,
+    )
+
+
+_student = jp.model(support=jp.real, loc=jp.real, scale=jp.positive, nu=jp.positive)
+
+
+@row(1, 1000, 20_000, goal=6)
+def fisher(random: Generator, count: int) -> Contest:
+    """The standard workload, whose density is a formula."""
+    return _fisher_of_student(random, count, workloads.student_t)
+
+
+@row(1, 1000, 20_000, goal=6)
+def fisher_by_stats(random: Generator, count: int) -> Contest:
+    """The same, with the density of `jax.scipy.stats`."""
+    from jax.scipy.stats import t
+
+    model = _student(lambda y, loc, scale, nu: t.logpdf(y, nu, loc, scale))
+    return _fisher_of_student(random, count, model)
+
+
+@row(1, 1000, 20_000, goal=6)
+def fisher_by_numpyro(random: Generator, count: int) -> Contest:
+    """The same, with NumPyro's density."""
+    from numpyro.distributions import StudentT
+
+    model = _student(lambda y, loc, scale, nu: StudentT(nu, loc, scale).log_prob(y))
+    return _fisher_of_student(random, count, model)
 
 
 @row(1, 1000, MILLION)

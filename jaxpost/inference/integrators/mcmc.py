@@ -30,7 +30,10 @@ from jaxpost_kernels.curves import Axis
 from jaxpost_kernels.newton import FLOOR
 
 _CHAINS, _RUN, _WARM_UP_RUNS, _LEAST_RUNS, _MOST_RUNS = 256, 64, 5, 4, 256
-_ACCEPTANCE, _MOST_LEAPS, _LONGEST_STEP = 0.85, 64, 1.2
+# The chains get the curved posteriors that importance sampling fails on, where the usual target
+# of 0.8 leaves steps that diverge.
+_ACCEPTANCE = 0.95
+_MOST_LEAPS, _LONGEST_STEP = 64, 1.2
 _DURATION = math.pi / 2  # a normal forgets where it was in a quarter of its period
 _WATCHED_CHAINS, _WATCHED_DRAWS = 64, 4  # for the diagnostics: the draws of each run that are kept
 
