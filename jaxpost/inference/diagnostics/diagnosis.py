@@ -152,7 +152,12 @@ def _searched(posterior: LogPosterior, outline: Outline, is_proper: bool) -> _Fi
 def _checked(posterior: LogPosterior, mode: Mode, outline: Outline) -> TailReport:
     nodes = 2 * nodes_at_once(posterior.space.size)
     return posterior.map(
-        check_tails, mode, outline.commonest, nodes=nodes, compiles_from=COMPILES_FROM
+        check_tails,
+        mode,
+        outline.commonest,
+        nodes=nodes,
+        compiles_from=COMPILES_FROM,
+        iterates=True,
     )
 
 

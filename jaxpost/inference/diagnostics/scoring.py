@@ -34,7 +34,7 @@ def modes(model: Glm, blocks: Blocks, *, is_penalised: bool) -> tuple[Mode, np.n
     count, rows = len(blocks.weights), blocks.weights[0].size
     shared = model, np.float64(is_penalised)
     is_small = count * rows < _SMALL_WORK
-    return map_datasets(_score, blocks, shared=shared, cost=rows / 8, unoptimised=is_small)
+    return map_datasets(_score, blocks, shared=shared, cost=rows / 2, unoptimised=is_small)
 
 
 def _score(shared: tuple[Glm, Array], blocks: Blocks) -> tuple[Mode, Array]:

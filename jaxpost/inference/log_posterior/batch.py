@@ -187,15 +187,17 @@ class LogPosterior:
         nodes: int,
         shared: tuple[Tree, ...] = (),
         compiles_from: float = 4 * COMPILES_FROM,
+        iterates: bool = False,
     ) -> Tree:
         """`stage(log_posterior, *each, *shared)`, a chunk of the datasets at a time.
 
         The stage holds about so many `nodes` of each dataset at once. For so many datasets as
         `compiles_from` it is traced with the kernel, which one that takes gradients always must be.
+        If it `iterates`, its compiled chunks are smaller, as each waits for its slowest dataset.
         """
         is_large = len(self) >= compiles_from and not self.common.integrates
         is_compiled = is_large or not compiles_from or current().accelerated
-        cost = nodes * self.traced_memory / 32 if is_compiled else nodes
+        cost = nodes * self.traced_memory / (8 if iterates else 64) if is_compiled else nodes
         blocks = [each for each in self.rows[:2] if each is not None]
         return map_batches(
             _on_chunk(stage),
