@@ -131,10 +131,10 @@ def map_elements(function: Callable[..., Tree], *trees: Tree, cost: float = 1) -
 
     length = chunk_length(count, cost, _SMALL_ELEMENTS)
     unoptimised = _one_off.is_set() and length < chunk_length(sys.maxsize, cost)
-    found = _mapped(
+    results = _mapped(
         _sharing_nothing(function), None, cut, count, length, trees, unoptimised=unoptimised
     )
-    return jax.tree.map(lambda flat: flat.reshape(shape), found)
+    return jax.tree.map(lambda flat: flat.reshape(shape), results)
 
 
 class _Results:

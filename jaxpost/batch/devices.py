@@ -75,8 +75,8 @@ class Devices:
 
 def current() -> Devices:
     """The devices of the call in progress, or else JAX's default one."""
-    if found := _current.get():
-        return found
+    if chosen := _current.get():
+        return chosen
     default = jax.config.jax_default_device
     device = default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]
     return Devices((device,), device.platform != "cpu")
@@ -127,13 +127,13 @@ def _named(name: str) -> list[Any]:
         raise unknown("device", name, [*_KINDS, "gpu:0", "all"])
     kind, number = parts.groups()
     try:
-        found = jax.local_devices(backend=kind)
+        present = jax.local_devices(backend=kind)
     except RuntimeError:
         advice = ' For an NVIDIA card, pip install "jaxpost[cuda]".' * (kind in ("gpu", "cuda"))
         raise ValueError(
             f"device={name!r} was asked for, but JAX finds no {kind.upper()} here; its default "
             f"device is the {jax.default_backend().upper()}.{advice}"
         ) from None
-    if number is not None and int(number) >= len(found):
-        raise ValueError(f"There is no {name}: this process has {len(found)}, counted from 0.")
-    return found if number is None else [found[int(number)]]
+    if number is not None and int(number) >= len(present):
+        raise ValueError(f"There is no {name}: this process has {len(present)}, counted from 0.")
+    return present if number is None else [present[int(number)]]

@@ -192,18 +192,18 @@ def _traced(sampler: Sampler) -> tuple[dict[str, tuple[int, ...]], int]:
 
 @functools.lru_cache(maxsize=256)
 def _trace_one(structure: Any, leaves: Tree) -> tuple[dict[str, tuple[int, ...]], int]:
-    found = []
+    traced = []
 
     def record(sampler: Sampler) -> None:
         zero = jnp.zeros((), jnp.uint64)
         stream = Stream(zero, zero, zero[None], zero)
         drawn = sampler.draw(lambda _: stream)
-        found.append(
+        traced.append(
             ({name: values.shape[:-1] for name, values in drawn.items()}, stream.used["uniform"])
         )
 
     in_float64(lambda: jax.eval_shape(record, jax.tree.unflatten(structure, leaves)))
-    return found[0]
+    return traced[0]
 
 
 def _tile(common: tuple[Static, Array, Tree], each: tuple[Sampler, Array]) -> dict[str, Array]:

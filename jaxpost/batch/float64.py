@@ -54,9 +54,9 @@ class Float64Function:
         return Float64Function(both, self._cost, self.order + 1)
 
     def _linearise(self, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-        found = self._with_slopes.apply(*primals)
-        change = jnp.einsum("p...k,pk->p...", found[..., 1:], *tangents, precision="highest")
-        return found[..., 0], change
+        with_slopes = self._with_slopes.apply(*primals)
+        change = jnp.einsum("p...k,pk->p...", with_slopes[..., 1:], *tangents, precision="highest")
+        return with_slopes[..., 0], change
 
 
 def _shape(points: Any, *, function: Float64Function) -> Any:

@@ -49,8 +49,8 @@ def run_chunks(
     step = _CHUNKS_PER_EXCHANGE * devices.processes
     for turn in (chunks[start : start + step] for start in range(0, len(chunks), step)):
         own = turn[jax.process_index() :: devices.processes] or turn[:1]
-        found = list(in_threads(fetch, own, at_once))
-        found += found[:1] * (-(-len(turn) // devices.processes) - len(found))
-        shares = from_every_process(found)
+        fetched = list(in_threads(fetch, own, at_once))
+        fetched += fetched[:1] * (-(-len(turn) // devices.processes) - len(fetched))
+        shares = from_every_process(fetched)
         for number, chunk in enumerate(turn):
             store(chunk, shares[number % devices.processes][number // devices.processes])

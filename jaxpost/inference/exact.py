@@ -29,7 +29,7 @@ LogLikelihood = Callable[[ByName], np.ndarray]
 
 
 class ExactSolution(Solution):
-    """One conjugate law per dataset; all of its numbers are NaN where there is no posterior."""
+    """One conjugate distribution per dataset; its numbers are NaN where there is no posterior."""
 
     method = "exact"
     existence = "propriety and moments by theorem"
@@ -67,11 +67,13 @@ class ExactSolution(Solution):
 
     def quantiles(self, below: np.ndarray, above: np.ndarray) -> ByName:
         areas = below[:, None], above[:, None]
-        return {name: found[0] for name, found in self._each_parameter(_quantile, *areas).items()}
+        return {
+            name: answers[0] for name, answers in self._each_parameter(_quantile, *areas).items()
+        }
 
     def shortest_interval(self, level: float) -> ByName:
         ends = self._each_parameter(_shortest, np.float64(level))
-        return {name: np.concatenate(found, axis=1) for name, found in ends.items()}
+        return {name: np.concatenate(answers, axis=1) for name, answers in ends.items()}
 
     def tails(self, name: str, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         flat = x.reshape(*x.shape[:2], -1)
@@ -98,16 +100,16 @@ class ExactSolution(Solution):
     def _marginals(self) -> dict[str, Sequence[Entries]]:
         if isinstance(self._law, Marginal):  # it is its own marginal, with nothing to compile
             return {self._free[0]: [Entries(self._law)]}
-        found = map_datasets(_marginals, self._law, cost=self._cost)
-        return dict(zip(self._free, found, strict=True))
+        marginals = map_datasets(_marginals, self._law, cost=self._cost)
+        return dict(zip(self._free, marginals, strict=True))
 
     def _each_parameter(
         self, function: Callable[..., Tree], *args: Any
     ) -> dict[str, list[np.ndarray]]:
         """`_each_entry` for every parameter, side by side so that their kernels compile at once."""
         names = list(self._marginals)
-        found = side_by_side(lambda name: self._each_entry(name, function, *args), names)
-        return dict(zip(names, found, strict=True))
+        answers = side_by_side(lambda name: self._each_entry(name, function, *args), names)
+        return dict(zip(names, answers, strict=True))
 
     def _each_entry(self, name: str, function: Callable[..., Tree], *args: Any) -> list[np.ndarray]:
         """The outputs of `function` on all elements of a parameter: (datasets, points, ...)."""
@@ -148,7 +150,7 @@ def _apply(function: Callable[..., Tree], entries: Entries, *args: Any) -> Tree:
         if alike
         else pd.factorize(family.shape.ravel(), use_na_sentinel=False)
     )
-    found = map_elements(function, family.standard(shapes[:, None, None]), *args)
+    answers = map_elements(function, family.standard(shapes[:, None, None]), *args)
 
     def placed(standard: np.ndarray, shifts: bool) -> np.ndarray:
         # The points come first in memory, so that NumPy's loops are long ones.
@@ -159,7 +161,7 @@ def _apply(function: Callable[..., Tree], entries: Entries, *args: Any) -> Tree:
             values += np.ravel(family.offset)
         return values.reshape(len(values), len(family.scale), -1).swapaxes(0, 1)
 
-    return list(map(placed, found, _SHIFTS[function]))
+    return list(map(placed, answers, _SHIFTS[function]))
 
 
 def _update(family: Static, prior: Law, statistics: Tree, data_cause: Array) -> tuple[Law, Array]:

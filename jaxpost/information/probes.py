@@ -63,13 +63,13 @@ def landmarks(design: Design) -> np.ndarray:
 
     row = {name: column[0, 0] for name, column in design.rows.items()}
     closed = in_float64(lambda: jax.make_jaxpr(traced)(np.ones(len(design.space.basis)), row))
-    found: list[float] = []
+    candidates: list[float] = []
     for numbers in (*design.rows.values(), *_constants(closed)):
         finite = np.asarray(numbers, float)[np.isfinite(np.asarray(numbers, float))]
-        found += (
+        candidates += (
             [*np.quantile(finite, [0.1, 0.5, 0.9]), finite.std()] if finite.size > 1 else [*finite]
         )
-    marks = np.unique(found)
+    marks = np.unique(candidates)
     marks = marks[(abs(marks) < 1e15) & (abs(marks) > 1e-15)]
     return marks[abs(np.log(abs(marks))) > 1.2]
 

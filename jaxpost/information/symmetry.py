@@ -62,7 +62,7 @@ class Symmetry(NamedTuple):
     affine: np.ndarray
     points: np.ndarray
     fits: Fits | None
-    """At each of `points`."""
+    """The regressions of the scores at each of `points`."""
 
     @property
     def block(self) -> np.ndarray:
@@ -76,13 +76,13 @@ def find_symmetry(design: Design, over: tuple[str, ...]) -> Symmetry:
     none = np.zeros(inner.size, bool)
 
     def fit_at(points: np.ndarray) -> tuple[np.ndarray, Fits | None]:
-        found = map_batches(_fits_at, points, shared=(design, Static(over)), cost=design.cost)
-        usable = np.isfinite(found.affine_misfit).all(axis=1) if found else slice(0)
-        return points[usable], take(found, usable)
+        fits = map_batches(_fits_at, points, shared=(design, Static(over)), cost=design.cost)
+        usable = np.isfinite(fits.affine_misfit).all(axis=1) if fits else slice(0)
+        return points[usable], take(fits, usable)
 
-    def holding(found: Fits, tolerance: float) -> np.ndarray:
-        misfits = np.stack([found.shift_misfit, found.rescale_misfit, found.affine_misfit])
-        return (misfits < tolerance * found.rows[:, None]).all(axis=1)
+    def holding(fits: Fits, tolerance: float) -> np.ndarray:
+        misfits = np.stack([fits.shift_misfit, fits.rescale_misfit, fits.affine_misfit])
+        return (misfits < tolerance * fits.rows[:, None]).all(axis=1)
 
     points, near = fit_at(
         np.concatenate([near_points(space, _NEAR_PROBES, reach=r) for r in (1, 0.01)])
@@ -100,7 +100,7 @@ def find_symmetry(design: Design, over: tuple[str, ...]) -> Symmetry:
         raise ValueError(f"{design.model.name} could not be differentiated at any trial point.")
     # A parameter that does nothing at any of the points satisfies every identity.
     acts = (np.diagonal(both.shift_gram + both.rescale_gram, axis1=1, axis2=2) > 0).any(axis=0)
-    shifts, rescales = (found & (found & acts).any() for found in (shifts, rescales))
+    shifts, rescales = (moved & (moved & acts).any() for moved in (shifts, rescales))
     return Symmetry(shifts, rescales, affine & acts, np.concatenate([points, far_away]), both)
 
 

@@ -85,7 +85,7 @@ class Density(ABC):
         return self
 
     def log_prob(self, theta: Array, *, thorough: bool) -> tuple[Array, Array]:
-        """As `evaluate`, but -inf outside the domains and NaN wherever there is a `Cause`."""
+        """What `evaluate` gives, but -inf outside the domains and NaN where there is a `Cause`."""
         value, cause = self.evaluate(theta, thorough=thorough)
         is_missing, is_outside = xp.isnan(theta).any(axis=-1), ~self.space.contains(theta)
         cause = first_cause(

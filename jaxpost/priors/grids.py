@@ -25,7 +25,7 @@ def objects(prior: Any) -> dict[str, ConjugatePrior]:
 
 
 def batch_shape(prior: Any) -> tuple[int, ...]:
-    """That of all its hyperparameters together."""
+    """The shape to which all of a prior's hyperparameters broadcast."""
     return np.broadcast_shapes(*(part.batch_shape for part in objects(prior).values()))
 
 

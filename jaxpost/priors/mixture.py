@@ -56,10 +56,10 @@ class Mixture(ConjugatePrior):
 
     @property
     def hyperparameters(self) -> dict[str, np.ndarray]:
-        found = {f"weight[{k}]": weight for k, weight in enumerate(self.weights)}
+        named = {f"weight[{k}]": weight for k, weight in enumerate(self.weights)}
         for k, component in enumerate(self.components):
-            found |= {f"{name}[{k}]": value for name, value in component.hyperparameters.items()}
-        return found
+            named |= {f"{name}[{k}]": value for name, value in component.hyperparameters.items()}
+        return named
 
     @property
     def batch_shape(self) -> tuple[int, ...]:

@@ -123,11 +123,11 @@ def jeffreys_rule(design: Design, blocks: Sequence[Names]) -> Density:
 def default_rule(design: Design, block: Names) -> Density:
     """sqrt(det J · det Σ m mᵀ / det J_bb), where b is the location block."""
     over = _continuous(design, [block])
-    found = symmetry.find_symmetry(design, over) if over else None
-    if found is None or not found.block.any():
+    group = symmetry.find_symmetry(design, over) if over else None
+    if group is None or not group.block.any():
         return jeffreys_rule(design, [block])
-    density = _objective(design, over, np.ones_like(found.block)[None], found.block[None])
-    density = dataclasses.replace(density, action="shift" if found.shifts.any() else "rescale")
+    density = _objective(design, over, np.ones_like(group.block)[None], group.block[None])
+    density = dataclasses.replace(density, action="shift" if group.shifts.any() else "rescale")
     return _dropping_factors(density, [block])
 
 

@@ -45,7 +45,7 @@ class Table(Density):
 
     @property
     def tolerance(self) -> float:
-        """On the log-prior."""
+        """The error that the table may have in the log-prior."""
         return thresholds.ROUGH_TABLE if self.rough else thresholds.FINE_TABLE
 
     @property
@@ -55,7 +55,7 @@ class Table(Density):
 
     @property
     def space(self) -> Space:  # type: ignore[override]
-        """That of the direct density."""
+        """The parameters of the density that is tabulated."""
         return self.direct.space
 
     @property

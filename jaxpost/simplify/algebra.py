@@ -173,4 +173,4 @@ RULES: dict[str, Callable[..., Form | None]] = {
     "convert_element_type": lambda a: a,
     "reduce_sum": lambda a: a,
 }
-"""By the name of JAX's primitive or function. A rule that gives None changes nothing."""
+"""The rule for each of JAX's primitives or functions. One that gives None changes nothing."""

@@ -74,12 +74,12 @@ class BlendedSolution(Solution):
         return self._mode()
 
     def quantiles(self, below: np.ndarray, above: np.ndarray) -> ByName:
-        each, found = [part.quantiles(below, above) for part in self._parts], {}
+        each, quantiles = [part.quantiles(below, above) for part in self._parts], {}
         for name, shape in self.shapes.items():
             own = [part[name] for part in each]
             areas = (a.reshape(-1, *(1,) * len(shape)) for a in (below, above))
-            found[name] = self._inverted(name, np.fmin.reduce(own), np.fmax.reduce(own), *areas)
-        return found
+            quantiles[name] = self._inverted(name, np.fmin.reduce(own), np.fmax.reduce(own), *areas)
+        return quantiles
 
     def shortest_interval(self, level: float) -> ByName:
         outer = np.array([1e-15, 1 - 1e-15])
@@ -129,10 +129,10 @@ class BlendedSolution(Solution):
 
         with np.errstate(all="ignore"):
             index = np.arange(x.size).reshape(x.shape)
-            found = find_root(gap, (low, high), args=(index,), tolerances={"xrtol": 1e-13})
+            root = find_root(gap, (low, high), args=(index,), tolerances={"xrtol": 1e-13})
         # With all the weight on one component, the root is an end of the bracket.
-        at_end = np.where(abs(found.f_bracket[0]) <= abs(found.f_bracket[1]), low, high)
-        x = np.where(found.success, found.x, np.where(np.isinf(low), low, at_end))
+        at_end = np.where(abs(root.f_bracket[0]) <= abs(root.f_bracket[1]), low, high)
+        x = np.where(root.success, root.x, np.where(np.isinf(low), low, at_end))
         x[~has_numbers(self.causes)] = np.nan
         return x
 
@@ -143,7 +143,7 @@ def _cause_of_blend(causes: np.ndarray, accurate: np.ndarray) -> np.ndarray:
     gravest = np.where(has_numbers(causes), 0, causes).max(axis=0)
     other = np.where(missed, 0, causes).max(axis=0)
     inaccurate = missed.any(axis=0) & ~accurate
-    found = np.select(
+    blended = np.select(
         [gravest > 0, other > 0, inaccurate], [gravest, other, Cause.TOLERANCE_MISSED]
     )
-    return found.astype(np.int8)
+    return blended.astype(np.int8)

@@ -24,7 +24,7 @@ class Checkpointed(Forwarding):
 
     @property
     def worth_keeping(self) -> bool:  # type: ignore[override]
-        """Only if it had to be solved."""
+        """Whether it had to be solved, rather than read from the checkpoint."""
         return "_solution" in vars(self) and self._solution.worth_keeping
 
     def answer(self, question: Question) -> Tree:

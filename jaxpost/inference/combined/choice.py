@@ -135,11 +135,12 @@ def _overlaid(
     if not len(numbers):
         return drawn
 
-    def overlay(found: dict[str, Array], each: tuple[Sampler, Array]) -> tuple[Any, None]:
+    def overlay(chosen_draws: dict[str, Array], each: tuple[Sampler, Array]) -> tuple[Any, None]:
         own, wanted = each[0].draw(sources), chosen == each[1]
         return {
-            n: jnp.where(jnp.broadcast_to(wanted, v.shape), own[n], v) for n, v in found.items()
+            n: jnp.where(jnp.broadcast_to(wanted, v.shape), own[n], v)
+            for n, v in chosen_draws.items()
         }, None
 
-    found = lax.scan(overlay, drawn, (stack, numbers), unroll=len(numbers) <= _UNROLLED)[0]
-    return {name: found[name] for name in drawn}
+    chosen_draws = lax.scan(overlay, drawn, (stack, numbers), unroll=len(numbers) <= _UNROLLED)[0]
+    return {name: chosen_draws[name] for name in drawn}

@@ -41,12 +41,12 @@ class StackedSolution(Forwarding):
 
     @functools.cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:  # type: ignore[override]
-        """As in the first block."""
+        """The shape of each parameter, which all the blocks share."""
         return dict(self._part(0).shapes)
 
     @property
     def causes(self) -> np.ndarray:
-        """Of every block."""
+        """The causes of all the blocks, in order."""
         self._see_all()
         return self._causes
 
@@ -57,7 +57,7 @@ class StackedSolution(Forwarding):
 
     @property
     def existence(self) -> str:  # type: ignore[override]
-        """By probing, if any block needed it."""
+        """How propriety was settled: by probing, if any block needed that."""
         return weakest([way for _, way in self._see_all()])
 
     @property
@@ -116,10 +116,10 @@ class StackedSolution(Forwarding):
     def _joined(self, question: Callable[[Solution, slice], Tree]) -> Tree:
         whole = None
         for span, part in self.blocks():
-            found = question(part, span)
+            answer = question(part, span)
             if len(self._solvers) == 1:
-                return found
+                return answer
             if whole is None:
-                whole = jax.tree.map(lambda a: allocate((len(self._causes), *a.shape[1:])), found)
-            put(whole, span, found)
+                whole = jax.tree.map(lambda a: allocate((len(self._causes), *a.shape[1:])), answer)
+            put(whole, span, answer)
         return whole

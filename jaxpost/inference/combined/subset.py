@@ -21,7 +21,7 @@ class Subset(Forwarding):
 
     @property
     def error(self) -> np.ndarray:
-        """As in the whole."""
+        """The errors that the whole posterior has for these datasets."""
         return self._whole.error[self._index]
 
     def answer(self, question: Question) -> Tree:

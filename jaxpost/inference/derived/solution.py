@@ -55,7 +55,7 @@ class _Estimate(NamedTuple):
     values: ByName
     """(datasets, outputs, ...)."""
     error: np.ndarray
-    """That which more points would reduce."""
+    """The part of the error that more points would reduce."""
     draw_error: np.ndarray
 
 
@@ -136,7 +136,7 @@ class DerivedSolution(Solution):
 
     def tails(self, name: str, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         by_row = np.moveaxis(x, 1, -1).reshape(-1, x.shape[1])
-        found = self._checked(
+        areas = self._checked(
             _Question(
                 lambda points, rows: points.tails(by_row[rows]),
                 2 * x.shape[1],
@@ -144,7 +144,7 @@ class DerivedSolution(Solution):
                 name,
             )
         )
-        below, above = np.split(found[name], 2, axis=1)
+        below, above = np.split(areas[name], 2, axis=1)
         return below, above
 
     def samplers(self, draws: int) -> Samplers:
@@ -175,15 +175,15 @@ class DerivedSolution(Solution):
         values = {n: allocate((count, question.outputs, *shape)) for n, shape in shapes.items()}
         for array in values.values():
             array.fill(np.nan)
-        found = _Estimate(values, np.full(count, np.nan), np.zeros(count))
+        so_far = _Estimate(values, np.full(count, np.nan), np.zeros(count))
         for positions, sampler in self.samplers(_POINT_COUNTS[-1]):
-            found.draw_error[positions] = error_of(sampler, derived=True)
+            so_far.draw_error[positions] = error_of(sampler, derived=True)
             if len(pending := np.flatnonzero(has_numbers(self.causes[positions]))):
-                self._refine(question, found, positions[pending], taken(sampler, pending))
-        return found
+                self._refine(question, so_far, positions[pending], taken(sampler, pending))
+        return so_far
 
     def _refine(
-        self, question: _Question, found: _Estimate, positions: np.ndarray, sampler: Sampler
+        self, question: _Question, so_far: _Estimate, positions: np.ndarray, sampler: Sampler
     ) -> None:
         """The cheapest pass for the datasets of one sampler, then larger ones where needed."""
         normals, uniforms = scores.dimensions(sampler)
@@ -194,7 +194,7 @@ class DerivedSolution(Solution):
             )
         far, pooled = self.far_points(positions), has_pool(sampler)
         rays = moments.rays(max(normals, 1)).reshape(max(normals, 1), -1)
-        shapes = {name: self.shapes[name] for name in found.values}
+        shapes = {name: self.shapes[name] for name in so_far.values}
 
         def run(points: Scores, group: np.ndarray) -> None:
             samplers = taken(sampler, group)
@@ -211,10 +211,10 @@ class DerivedSolution(Solution):
                     values = outer[name].reshape(len(group), size, -1)[owners, places[1]]
                     own = moments.Outlying(values, take(paths, owners))
                 values, miss = _answer(question, places[0] * size + places[1], x, points, own)
-                whole = found.values[name]
+                whole = so_far.values[name]
                 whole.reshape(*whole.shape[:2], size)[places[0], :, places[1]] = values
                 worst = np.maximum(worst, miss.reshape(len(group), -1).max(axis=1))
-            found.error[positions[group]] = worst
+            so_far.error[positions[group]] = worst
 
         pending = np.arange(len(positions))
         widths = (sum(map(math.prod, each.values())) for each in (self.shapes, self._parent.shapes))
@@ -229,7 +229,7 @@ class DerivedSolution(Solution):
             work = functools.partial(run, Scores.of(normals, uniforms, count, width, pooled=pooled))
             for_each(work, groups[:1])  # alone, so that it is compiled once
             for_each(work, groups[1:], at_once)
-            pending = pending[found.error[positions[pending]] > self._tolerance]
+            pending = pending[so_far.error[positions[pending]] > self._tolerance]
 
 
 def _in_slices(

@@ -35,7 +35,7 @@ class Components:
     has_mass: np.ndarray
     """(datasets, components)."""
     divergent: np.ndarray
-    """As in `Shape`, for the whole of each posterior."""
+    """Which moments of each whole posterior diverge, shaped as in `Shape`."""
     commonest: np.ndarray
     """The commonest outcome, at which a location parameter may have a spike."""
     profiles: Profiles | None

@@ -168,7 +168,7 @@ def _searched(
 
 
 def _by_lbfgs(posterior: LogPosterior, starts: Array) -> Array:
-    """With many parameters a gradient is far cheaper than a stencil, so it goes first."""
+    """Approach the modes by L-BFGS: with many parameters a gradient costs less than a stencil."""
     import optax
 
     solver = optax.lbfgs()

@@ -76,7 +76,7 @@ class Conditionals:
         return list(steps.values())
 
     def halved(self) -> "Conditionals":
-        """The same with every other slice, and every other line within it."""
+        """A coarser copy, with every other slice and every other line within it."""
         tables = tuple(
             table[(..., *(slice(None, None, 2),) * k, slice(None))]
             for k, table in enumerate(self.fractions)

@@ -218,7 +218,7 @@ def _run(posterior: LogPosterior, ensemble: _Ensemble) -> tuple[_Ensemble, _Run]
 
 
 def _log_mass(z: Array, logs: Array) -> Array:
-    """By Gelfand and Dey's (1994) identity, with a normal that is cut off at its median radius."""
+    """The log normalising constant by Gelfand and Dey (1994), with a normal cut at its median."""
     from scipy.special import gammaincinv
 
     squares = (z * z).sum(axis=0)

@@ -88,7 +88,7 @@ class LogPosterior:
         return len(self.each.exponents)
 
     def __call__(self, points: Array, owners: Array | None = None) -> Array:
-        """As in `LogDensity`. The value is NaN where it cannot be computed."""
+        """Evaluate as `LogDensity` describes. The value is NaN where it cannot be computed."""
         lanes, size, nodes = points.shape
         each = lanes // len(self)
         if owners is None or is_jax(owners) or nodes >= _MANY_NODES or not each:

@@ -127,7 +127,7 @@ class Individual(NamedTuple):
     design: Blocks | None
     """The inputs on which the prior depends."""
     statistics: tuple[Array, Values] | None
-    """In an exponential family: the sufficient statistics, and any one row."""
+    """The sufficient statistics and any one row, if the model is an exponential family."""
     discrete: Array
     """The elements of the discrete parameters, which are held fixed."""
     exponents: Array

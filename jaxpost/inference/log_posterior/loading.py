@@ -72,12 +72,12 @@ class Batch:
 
 @dataclass(frozen=True)
 class Loader:
-    """Each posterior of a fit: whose rows it has, and its hyperparameters."""
+    """The source of a fit's batches: it knows each posterior's rows and hyperparameters."""
 
     rows: Store
     space: Space
     plan: PriorPlan
-    """The leaves of its laws lead with the posteriors."""
+    """How to evaluate the prior. Hyperparameters have the posteriors as their first axis."""
     owners: np.ndarray
     tolerance: float
     exponents: tuple[float, ...] = (1.0, 1.0)
@@ -121,9 +121,9 @@ class Loader:
         censored = windows = design = None
         model = model.untruncated() if self.untruncated else model
         if isinstance(model, Observed):
-            found = _windows(model, rows)
-            windows = _window_blocks(seen, found, filler)
-            seen, censored = seen.keep(found.seen), seen.keep(~found.seen)
+            row_windows = _windows(model, rows)
+            windows = _window_blocks(seen, row_windows, filler)
+            seen, censored = seen.keep(row_windows.seen), seen.keep(~row_windows.seen)
         if discrete and seen.is_narrow:
             blocks = seen.distinct().blocks(filler, least=_LEAST_ROWS)
         else:
@@ -189,8 +189,8 @@ class Loader:
 
     @functools.cached_property
     def _kind_of_outcome(self) -> tuple[bool, bool]:
-        """Whether it is discrete, and whether it is known to be positive."""
-        model, found = self.family, []
+        """Whether the outcome is discrete, and whether it is known to be positive."""
+        model, kinds = self.family, []
         shapes = self.rows.parts[0].datasets.shapes | self.space.shapes
         blanks = {
             n: jax.ShapeDtypeStruct(shape, np.float64)
@@ -201,16 +201,12 @@ class Loader:
         def look(values: dict[str, Any]) -> None:
             support = model.support(values)
             bound = isinstance(support, Interval) and not support.includes_low and support.low
-            found.append(
-                (
-                    support.discrete,
-                    isinstance(bound, int | float) and bound is not False and bound >= 0,
-                )
-            )
+            is_positive = isinstance(bound, int | float) and bound is not False and bound >= 0
+            kinds.append((support.discrete, is_positive))
 
         with jax.enable_x64(True):
             jax.eval_shape(look, blanks)
-        return found[0]
+        return kinds[0]
 
 
 def _statistics(likelihood: Likelihood, blocks: Blocks) -> tuple[np.ndarray, Any] | None:
@@ -257,8 +253,8 @@ def _row_windows(model: Observed, row: dict[str, jax.Array]) -> Windows:
 
 def _window_blocks(rows: Ragged, windows: Windows, filler: dict[str, np.ndarray]) -> Blocks:
     inputs = {name: column for name, column in rows.columns.items() if name != OUTCOME}
-    found = rows._replace(columns={**inputs, WINDOW: windows.own}).keep(~windows.seen)
+    terms = rows._replace(columns={**inputs, WINDOW: windows.own}).keep(~windows.seen)
     if windows.span is not None:
-        found = found.beside(Ragged({**inputs, WINDOW: windows.span}, -rows.weights, rows.sizes))
+        terms = terms.beside(Ragged({**inputs, WINDOW: windows.span}, -rows.weights, rows.sizes))
     filler = {**filler, WINDOW: np.array([[-np.inf, np.inf]])}
-    return found.distinct().blocks(filler, least=1, longest=1)
+    return terms.distinct().blocks(filler, least=1, longest=1)

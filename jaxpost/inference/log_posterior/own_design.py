@@ -32,7 +32,7 @@ class ByIntegration(_OfOwnDesign):
 
     @staticmethod
     def of(prior: Objective) -> "ByIntegration":
-        """The same rule as a prior for some sample of the inputs."""
+        """The factor that applies this prior's rule to each dataset's own inputs."""
         design, empty = prior.design, np.zeros(0)
         blank = dataclasses.replace(
             design, rows=dict.fromkeys(design.rows, empty), weights=empty, cost=1
@@ -77,7 +77,7 @@ class ByFormula(_OfOwnDesign):
 
     family: Family = static()
     cut_off: float | str | None = static(default=None)
-    """With censoring: a number, or the name of the input that holds it."""
+    """Where outcomes are censored: a number, or the name of the input that holds it."""
 
     def at_nodes(self, nodes: Nodes) -> Array:
         def of_lane(free: Array, design: Tree) -> Array:

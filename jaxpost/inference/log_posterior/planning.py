@@ -127,7 +127,7 @@ def _assembled(model: Model, prior: Any, sample: Sample) -> Density:
 
 
 def _of_density(density: Density, sample: Sample | None, rough: bool) -> PriorPlan:
-    """Without a sample, the density was bound to inputs of its own."""
+    """The plan for a density. Without a sample, that is already bound to inputs of its own."""
     parts = density.factors if isinstance(density, Product) else (density,)
     laws = tuple(part for part in parts if isinstance(part, OfLaw) and sample)
     rest = [part for part in parts if part not in laws and not _is_flat(part)]
@@ -178,7 +178,7 @@ def _is_flat(density: Density) -> bool:
 
 
 def _table(density: Density, sample: Sample | None, *, rough: bool, quick: bool) -> Table | None:
-    """With `quick`, by the quick rule alone, since the adaptive one is slow to compile."""
+    """A table of the density, or None. With `quick` it does without the slower, adaptive rule."""
     if isinstance(density, Objective):
         density = dataclasses.replace(
             density, slack=np.float64(thresholds.ROUGH_TABLE) if quick else None

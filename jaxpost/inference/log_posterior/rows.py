@@ -141,7 +141,7 @@ class Ragged(NamedTuple):
         return sum(c[:1].size for c in self.columns.values() if c.strides[0]) <= _NARROW
 
     def only(self, names: Iterable[str]) -> "Ragged":
-        """With these columns alone."""
+        """The same rows with these columns alone."""
         return self._replace(columns={name: self.columns[name] for name in names})
 
     def keep(self, mask: np.ndarray) -> "Ragged":

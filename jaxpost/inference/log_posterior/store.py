@@ -26,7 +26,7 @@ class Store:
 
     def of(self, datasets: np.ndarray) -> Ragged:
         """The valid rows of some datasets."""
-        found = []
+        pieces = []
         for part, local in zip(self.parts, self._local_positions, strict=True):
             here = local[datasets]
             columns, counts = part.datasets.rows_of(here[here >= 0])
@@ -38,10 +38,10 @@ class Store:
                 checksums(rows)[here >= 0], part.checksums[here[here >= 0]]
             ):
                 raise ValueError(CHANGED_IN_PLACE)
-            found.append(
+            pieces.append(
                 Ragged({OUTCOME: rows.y, **rows.known}, np.ones(len(rows.y)), rows.grouping.sizes)
             )
-        return functools.reduce(Ragged.beside, found)
+        return functools.reduce(Ragged.beside, pieces)
 
     def sample(self, names: Sequence[str]) -> Sample:
         """Rows of these known values that stand for all datasets, extremes included."""
@@ -92,7 +92,7 @@ class Store:
 
     @functools.cached_property
     def _local_positions(self) -> list[np.ndarray]:
-        found = [np.full(len(self.sizes), -1) for _ in self.parts]
-        for part, local in zip(self.parts, found, strict=True):
+        places = [np.full(len(self.sizes), -1) for _ in self.parts]
+        for part, local in zip(self.parts, places, strict=True):
             local[part.positions] = np.arange(part.datasets.grouping.count)
-        return found
+        return places

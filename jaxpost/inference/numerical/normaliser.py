@@ -31,7 +31,9 @@ _GRID_TOLERANCE, _SAMPLING_TOLERANCE = 5e-4, 0.01
 def propriety(density: Density) -> Propriety:
     """Whether a prior has finite mass, and how much."""
     if (known := density.known_log_mass) is not None:
-        return Propriety("improper" if known else "proper", "it is a standard law", known, 0.0)
+        return Propriety(
+            "improper" if known else "proper", "it is a standard distribution", known, 0.0
+        )
     if not is_within_limits(density.space) or component_count(density) > MOST_COMPONENTS:
         return Propriety(
             "undetermined", "there are too many dimensions or values to integrate over"
@@ -39,8 +41,8 @@ def propriety(density: Density) -> Propriety:
     parts, log_weights = zip(*components(density, 1.0), strict=True)
     each = [_verdict(_of_no_data(_loader(part), np.zeros(1)), np.True_) for part in parts]
     for verdict in ("improper", "undetermined"):
-        if found := next((part for part in each if part.verdict == verdict), None):
-            return found
+        if deciding := next((part for part in each if part.verdict == verdict), None):
+            return deciding
     log_mass = logsumexp(np.add(log_weights, [part.log_normaliser for part in each]))
     return Propriety("proper", each[0].reason, float(log_mass), max(part.error for part in each))
 

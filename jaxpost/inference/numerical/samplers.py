@@ -39,8 +39,8 @@ class Mixture:
             free = jnp.zeros((self.space.size, len(chosen)))
         if count > 1 and self.components is not None:
 
-            def choose(found: Array, each: tuple[Array, Draws]) -> tuple[Array, None]:
-                return jnp.where((chosen == each[0])[None], each[1].free(source), found), None
+            def choose(so_far: Array, each: tuple[Array, Draws]) -> tuple[Array, None]:
+                return jnp.where((chosen == each[0])[None], each[1].free(source), so_far), None
 
             free = lax.scan(choose, free, (jnp.arange(count), self.components))[0]
         drawn = jax.vmap(self.space.values, 1, -1)(free, self.discrete[chosen].T)
@@ -91,7 +91,7 @@ def missing(count: int, shapes: Shapes) -> Fixed:
 
 
 def error_of(sampler: Sampler, *, derived: bool = False) -> np.ndarray | float:
-    """By dataset: the largest error of the numerical draws within a sampler, in posterior sds.
+    """The largest error of each dataset's numerical draws within a sampler, in posterior sds.
 
     With `derived`, it also covers functions of the draws that are steep at an edge of the density.
     """

@@ -38,15 +38,14 @@ class NumericalSolution(Solution):
 
     @property
     def method(self) -> str:  # type: ignore[override]
-        """Those of the integrators that were used."""
-        integrators = [result.integrator for result in self._fit.results] or self._fit.integrators[
-            :1
-        ]
+        """The names of the methods that were used."""
+        used = [result.integrator for result in self._fit.results]
+        integrators = used or self._fit.integrators[:1]
         return ", ".join(dict.fromkeys(integrator.method for integrator in integrators)) or "sum"
 
     @property
     def existence(self) -> str:  # type: ignore[override]
-        """By theorem only if no dataset needed the probe."""
+        """How propriety was settled: by theorem only if no dataset needed the probe."""
         way = "probing" if self._fit.was_probed else "theorem"
         return f"propriety and moments by {way}"
 
@@ -56,12 +55,12 @@ class NumericalSolution(Solution):
 
     @property
     def causes(self) -> np.ndarray:
-        """After the integrals."""
+        """The cause of each dataset's status, once every integral has been computed."""
         return finish(self._fit).causes
 
     @property
     def error(self) -> np.ndarray:
-        """Of the worst among each parameter's mean, sd, median and 95% limits."""
+        """The largest error among the parameters' means, sds, medians and 95% limits, in sds."""
         return finish(self._fit).error
 
     def narrowed(self, index: np.ndarray) -> tuple[Solution, np.ndarray]:
