@@ -17,7 +17,9 @@ from jaxpost.information.sites import Sites
 from jaxpost.priors.densities import Nodes
 from jaxpost_kernels.arrays import Array, is_jax, scan, xp
 
-_COMPILES_FROM = 2**15 * NODES  # so many windows at nodes, in one request
+# Compiling the integral takes a second. That repays one large request, or the many small ones that
+# the optimiser makes for a large batch.
+_MANY_INTEGRALS, _MANY_WINDOWS = 2**15, 2**8
 _WINDOWS_AT_ONCE = 2**20
 
 
@@ -44,7 +46,8 @@ def _on_host(shared: _Shared, values: Values, windows: Blocks) -> np.ndarray:
     total = np.zeros(next(iter(values.values())).shape[:2])
     lanes, places = np.nonzero(windows.weights)
     count = total.shape[1]
-    step, work = max(1, _WINDOWS_AT_ONCE // count), len(lanes) * count * NODES
+    step = max(1, _WINDOWS_AT_ONCE // count)
+    is_large = len(lanes) >= _MANY_WINDOWS or len(lanes) * count >= _MANY_INTEGRALS
     for start in range(0, len(lanes), step):
         some = lanes[start : start + step], places[start : start + step]
         rows, weights = take(windows, some)
@@ -53,7 +56,7 @@ def _on_host(shared: _Shared, values: Values, windows: Blocks) -> np.ndarray:
             _at_every_node(take(dict(values), some[0]), rows, count),
             shared=shared,
             cost=NODES,
-            compiles_from=0 if work >= _COMPILES_FROM and not shared[2].value else np.inf,
+            compiles_from=0 if is_large and not shared[2].value else np.inf,
         )
         np.add.at(total, some[0], weights[:, None] * logs.reshape(-1, count))
     return total
