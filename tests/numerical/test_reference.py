@@ -117,3 +117,26 @@ def test_the_return_level_of_port_pirie():
     for name, right in case["right"].items():
         own = table.loc[name, [titles.get(title, title) for title in right]]
         close(own.astype(float), list(right.values()), 0, 0.01 * table.sd[name])
+
+
+def test_a_dose_curve_with_five_parameters_and_doses_of_zero():
+    @jp.model(
+        support=jp.real,
+        **dict.fromkeys(["top", "bottom"], jp.real),
+        **dict.fromkeys(["ec50", "hill", "sigma"], jp.positive),
+    )
+    def curve(y, top, bottom, ec50, hill, sigma, dose):
+        mean = bottom + (top - bottom) / (1 + (dose / ec50) ** hill)
+        return jax.scipy.stats.norm.logpdf(y, mean, sigma)
+
+    def prior(top, bottom, ec50, hill, sigma):
+        normals = ((top / 1e6) ** 2 + (bottom / 1e6) ** 2 + ((jnp.log(ec50) - 2) / 3) ** 2) / 2
+        return jnp.log(hill) - 2 * hill - jnp.log(ec50) - jnp.log(sigma) - normals
+
+    (case,) = (c for c in shared.reference("reported")["cases"] if c["id"] == "dose-response")
+    post = jp.fit(curve, **case["data"], prior=prior)
+    table = post.summary().set_index("parameter")[["lower", "median", "upper", "sd"]]
+    assert post.status == "OK"
+    for name, right in case["right"].items():
+        expected = [right[title] for title in ("q2.5", "q50", "q97.5", "sd")]
+        close(table.loc[name], expected, 0, 0.01 * right["sd"])
