@@ -83,6 +83,10 @@ ROUGH_TABLE_FROM = 0.005
 """The least tolerance that the rough table serves. An error e in a log-prior moves a quantile by
 at most about 2e sds, so even a piece that misses eightfold stays within it."""
 
+SIMPLE_POWER = 1e-3
+"""A table that ends this near to a power such as -1 or 1/2 is continued with exactly that power.
+Otherwise its error would decide whether a tail on the verge has finite mass."""
+
 SOARING = 1.5
 """A log-prior whose slope and curvature both exceed this at the end of its table rises faster than
 any power, and no likelihood can be trusted to outweigh it."""

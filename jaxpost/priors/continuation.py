@@ -43,7 +43,7 @@ def continued(table: Table, *, bold: bool) -> Table:
     for axis, side in itertools.product(range(size), (-1, 1)):
         filled = kept.copy()
         along = np.moveaxis(filled, (axis, size + axis), (0, 1))
-        _continue(along, side, bend * width**2 / 4)
+        _continue(along, side, bend * width**2 / 4, width)
         before, after = (np.isfinite(each[(0,) * size]) for each in (kept, filled))
         gaps, distances = _gaps(
             table, with_pieces(filled), np.argwhere(before), np.argwhere(after & ~before)
@@ -87,7 +87,7 @@ def _gaps(
     return np.where(np.isfinite(gaps), gaps, 0.0), distances
 
 
-def _continue(pieces: np.ndarray, side: int, most_bend: float) -> None:
+def _continue(pieces: np.ndarray, side: int, most_bend: float, width: float) -> None:
     """Fill, in place, each run of missing pieces that reaches one end of the second axis.
 
     The first axis holds the powers along it; any others are those of a second coordinate.
@@ -104,10 +104,18 @@ def _continue(pieces: np.ndarray, side: int, most_bend: float) -> None:
         # A slope that depends on the other coordinate would be wrong without bound.
         if max(abs(change).sum() / 2, abs(np.ravel(slope)[1:]).sum()) > most_bend:
             continue
-        even = slope * (np.arange(np.size(slope)) == 0).reshape(np.shape(slope))
+        power = 2 * np.ravel(slope)[0] / width
+        if abs(_simple(power) - power) < thresholds.SIMPLE_POWER:
+            power = _simple(power)
+        even = power * width / 2 * (np.arange(np.size(slope)) == 0).reshape(np.shape(slope))
         for steps, cell in enumerate(range(present[-1] + 1, run.shape[1])):
             run[:, cell] = 0
             run[0, cell], run[1, cell] = value + side * (2 * steps + 1) * even, even
+
+
+def _simple(power: float) -> float:
+    """The nearest number of twelfths, which takes in halves, thirds and quarters."""
+    return np.round(12 * power) / 12
 
 
 def _as_line(table: Table, pieces: np.ndarray) -> Table | None:
@@ -116,7 +124,7 @@ def _as_line(table: Table, pieces: np.ndarray) -> Table | None:
     local = np.linspace(-1, 1, 5)
     places = (cells[:, None] - 0.5 - count / 2 + local / 2).ravel() * width
     values = polynomial.polyval(local, pieces[:, cells]).ravel()
-    slope = np.round(12 * np.polyfit(places, values, 1)[0]) / 12
+    slope = _simple(np.polyfit(places, values, 1)[0])
     offsets = values - slope * places
     if np.ptp(offsets) > table.tolerance or (slope and table.space.real_coordinates[table.curved]):
         return None

@@ -3,6 +3,7 @@
 - log(a / b) becomes log a - log b for positive numbers, and so on for products, powers and
   exponentials. The logs then leave the inner loop, and a scale of e^5000 stays finite as long as
   only its log is used.
+- The log of a sum of exponentials is taken without forming them.
 - a ** b becomes exp(b log a), since `pow` is a scalar call on a CPU.
 - JAX's log-gamma and log-beta functions become the kernels' own.
 - A sum of products f(parameters) g(row) is tracked as such. If the result is one, the model is an
@@ -15,8 +16,8 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import lax
 
-from jaxpost.simplify import gammas
-from jaxpost.simplify.forms import Addend, Form, GammaSum, Side, side_of
+from jaxpost.simplify import exponentials, gammas
+from jaxpost.simplify.forms import Addend, Form, GammaSum, Scaled, Side, side_of
 from jaxpost_kernels.arrays import Array
 from jaxpost_kernels.gamma_function import log_beta, log_gamma
 
@@ -26,6 +27,11 @@ _MOST_TERMS = 32  # of a sum whose structure is tracked
 def exp(a: Form) -> Form:
     """The exponential, which remembers its log."""
     return Form(jnp.exp(a.value), a.side, True, lambda: a)
+
+
+def _written_exp(a: Form) -> Form:
+    """An exponential in the user's formula, where it is likely to overflow or underflow."""
+    return dataclasses.replace(exp(a), scaled=Scaled(lambda: (1.0, a.value)))
 
 
 def _add(a: Form, b: Form) -> Form:
@@ -39,6 +45,7 @@ def _add(a: Form, b: Form) -> Form:
         positive=a.positive and b.positive,
         mixed_products=products if products and len(products) <= _MOST_TERMS else None,
         known_addends=addends if len(addends) <= _MOST_TERMS else None,
+        scaled=exponentials.combined(exponentials.add, a, b),
     )
     terms = a.gammas.terms + b.gammas.terms
     if not 0 < len(terms) <= _MOST_TERMS:
@@ -68,6 +75,7 @@ def _negate(a: Form) -> Form:
         mixed_products=a.products and tuple((jnp.negative(p), r) for p, r in a.products),
         known_addends=_each_addend(a, jnp.negative),
         known_gammas=GammaSum(terms, lambda: -a.gammas.rest()) if terms else None,
+        scaled=exponentials.combined(exponentials.negate, a),
     )
 
 
@@ -87,7 +95,11 @@ def _multiply(a: Form, b: Form) -> Form:
     addends = None
     if constant.side is Side.NEITHER:
         addends = _each_addend(other, lambda value: constant.value * value)
-    return Form(jnp.multiply(a.value, b.value), side_of(a, b), positive, log, products, addends)
+    value, scaled = (
+        jnp.multiply(a.value, b.value),
+        exponentials.combined(exponentials.multiply, a, b),
+    )
+    return Form(value, side_of(a, b), positive, log, products, addends, scaled=scaled)
 
 
 def _divide(a: Form, b: Form) -> Form:
@@ -98,6 +110,7 @@ def _divide(a: Form, b: Form) -> Form:
         b.positive,
         b.split_log and (lambda: _negate(b.log())),
         single and tuple((jnp.divide(1.0, p), jnp.divide(1.0, r)) for p, r in single),
+        scaled=exponentials.combined(exponentials.invert, b),
     )
     return dataclasses.replace(_multiply(a, inverse), value=jnp.divide(a.value, b.value))
 
@@ -131,7 +144,7 @@ def _times_log(a: Form, log: Form) -> Form:
 def _xlogy(a: Form, b: Form) -> Form:
     if b.positive and b.split_log:
         return _multiply(a, b.log())
-    return _times_log(a, Form(jnp.log(b.value), b.side))
+    return _times_log(a, b.log())
 
 
 def _exceeds(a: Form, b: Form) -> Form | None:
@@ -157,8 +170,8 @@ RULES: dict[str, Callable[..., Form | None]] = {
     "neg": _negate,
     "mul": _multiply,
     "div": _divide,
-    "exp": exp,
-    "log": lambda a: a.log() if a.positive else None,
+    "exp": _written_exp,
+    "log": lambda a: a.log() if a.positive or a.scaled else None,
     "pow": _power,
     "integer_pow": lambda a, y: _fixed_power(lax.integer_pow(a.value, y), a, float(y)),
     "square": lambda a: _fixed_power(jnp.square(a.value), a, 2.0),

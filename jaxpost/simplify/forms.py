@@ -44,6 +44,15 @@ class GammaSum(NamedTuple):
     rest: Lazy
 
 
+class Scaled(NamedTuple):
+    """A value as coefficient * exp(exponent), whose log is finite even if the value is not."""
+
+    parts: Callable[[], tuple[Array, Array]]
+    """The coefficient and the exponent, which are traced only if they are wanted."""
+    depth: int = 0
+    """How many operations lie between the value and its exponentials."""
+
+
 @dataclass(frozen=True)
 class Form:
     """A traced value. Every field after the first two is optional knowledge about it."""
@@ -58,6 +67,7 @@ class Form:
     known_gammas: GammaSum | None = None
     key: int = 0
     """The same for values that were computed in the same way, whatever their constants."""
+    scaled: Scaled | None = None
 
     @staticmethod
     def constant(value: Array) -> "Form":
@@ -99,8 +109,13 @@ class Form:
         return Form(self.value, self.side, True, self.log, key=self.key)
 
     def log(self) -> "Form":
-        """The log of a positive value."""
-        return self.split_log() if self.split_log else Form(jnp.log(self.value), self.side)
+        """The log, by the safest way that is known."""
+        if self.split_log:
+            return self.split_log()
+        if self.scaled:
+            coefficient, exponent = self.scaled.parts()
+            return Form(jnp.log(coefficient) + exponent, self.side)
+        return Form(jnp.log(self.value), self.side)
 
 
 def side_of(*forms: Form) -> Side:

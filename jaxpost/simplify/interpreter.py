@@ -11,6 +11,7 @@ from jax.extend import core
 
 from jaxpost.core.jaxprs import JIT, jax_function_name, jaxpr_of
 from jaxpost.core.program import POSITIVE
+from jaxpost.simplify import exponentials
 from jaxpost.simplify.algebra import RULES, exp
 from jaxpost.simplify.forms import Form, Side, side_of
 from jaxpost_kernels.arrays import Array
@@ -90,7 +91,10 @@ def _apply(equation: Any, operands: list[Form]) -> list[Form]:
         if not isinstance(atom, core.Literal)
     }
     alone = jaxpr_of(list(inputs), equation.outvars, [equation], equation.effects)
-    return [Form(v, side_of(*operands)) for v in jax.core.eval_jaxpr(alone, [], *inputs.values())]
+    values = jax.core.eval_jaxpr(alone, [], *inputs.values())
+    is_real = all(getattr(atom.aval, "dtype", None) == np.float64 for atom in equation.outvars)
+    scaled = exponentials.of_arrays(name, equation.params, *operands) if is_real else None
+    return [Form(value, side_of(*operands), scaled=scaled) for value in values]
 
 
 def _is_number(atom: Any) -> bool:

@@ -202,3 +202,29 @@ def test_a_survival_function_gives_the_censored_posterior():
         stats.gamma(3, scale=1 / 16),
     )
     close(post.interval()["rate"], exact.interval(0.95), 0, 0.01 * exact.std())
+
+
+@pytest.mark.parametrize("bound", [5, 100])
+def test_a_likelihood_that_levels_off_at_a_bound_is_proper(bound):
+    @jp.model(support=jp.real, loc=jp.interval(-bound, bound))
+    def cauchy(y, loc):
+        return -jnp.log(np.pi) - jnp.log1p((y - loc) ** 2)
+
+    y, grid = np.random.default_rng(0).normal(size=(50, 20)), np.linspace(-5, 5, 2001)
+    post = jp.fit(cauchy, y=y, prior="flat")
+    weights = 1 / (1 + (y[..., None] - grid) ** 2).prod(axis=1)
+    assert set(post.status) == {"OK"}
+    close(post.mean()["loc"], weights @ grid / weights.sum(axis=1), 0, 0.002)
+
+
+def test_a_tabulated_prior_on_the_verge_of_propriety_is_improper():
+    """Jeffreys' prior goes as 1 / q, and outcomes of 0 say nothing of q."""
+
+    @jp.model(support=jp.counts, p=jp.unit, q=jp.unit)
+    def hurdle(y, p, q):
+        return jnp.where(y > 0, jnp.log1p(-p) + jnp.log(q) + (y - 1) * jnp.log1p(-q), jnp.log(p))
+
+    post = quietly(jp.fit, hurdle, y=[[0, 0, 0], [0, 2, 5]], prior="jeffreys")
+    assert list(post.status) == ["IMPROPER", "OK"]
+    geometric = jp.model(support=jp.counts, q=jp.unit)(lambda y, q: jnp.log(q) + y * jnp.log1p(-q))
+    assert jp.jeffreys(geometric).propriety().verdict == "improper"

@@ -94,3 +94,52 @@ def test_the_plain_function_serves_if_the_pass_breaks(monkeypatch):
         lambda y, expected: stats.poisson.logpmf(y, expected)
     )
     close(jp.fit(model, y=[3, 5, 4, 0]).mean()["expected"], 12.5 / 4, 1e-3)
+
+
+def mixture(y, mu, w):
+    return jnp.log(w * stats.norm.pdf(y, mu) + (1 - w) * stats.norm.pdf(y, mu, 2))
+
+
+def summed_mixture(y, mu, w):
+    return jnp.log(jnp.sum(jnp.array([w, 1 - w]) * stats.norm.pdf(y, mu, np.array([1, 2.0]))))
+
+
+def dotted_mixture(y, mu, w):
+    sds = np.array([1, 2.0])
+    densities = jnp.exp(-(((y - mu) / sds) ** 2) / 2) / (sds * np.sqrt(2 * np.pi))
+    return jnp.log(jnp.array([w, 1 - w]) @ densities)
+
+
+def exact_mixture(y, mu, w):
+    return mpmath.log(w * mpmath.npdf(y, mu) + (1 - w) * mpmath.npdf(y, mu, 2))
+
+
+@pytest.mark.parametrize(
+    ("function", "exact", "y", "w"),
+    [
+        *(
+            (each, exact_mixture, y, w)
+            for each in (mixture, summed_mixture, dotted_mixture)
+            for y, w in [(1, 0.9), (80, 0.9), (500, 1), (2, 0), (3, 1)]
+        ),
+        *(
+            (
+                lambda y, mu, w: jnp.log((jnp.exp(mu * y) - w) / (2 + jnp.exp(y))),
+                lambda y, mu, w: mpmath.log((mpmath.exp(mu * y) - w) / (2 + mpmath.exp(y))),
+                y,
+                1,
+            )
+            for y in (0.1, 5000)
+        ),
+    ],
+)
+def test_the_log_of_a_sum_of_exponentials_neither_underflows_nor_overflows(function, exact, y, w):
+    def value(point):
+        return simplified(lambda p, row: function(**p, **row), point, {"y": np.float64(y)}).value
+
+    found, slopes = jax.value_and_grad(value)({"mu": 0.5, "w": float(w)})
+    with mpmath.workdps(40):
+        close(found, float(exact(y, 0.5, w)), 1e-12)
+        close(slopes["mu"], float(mpmath.diff(lambda mu: exact(y, mu, w), 0.5)), 1e-10)
+        if y < 100:
+            close(slopes["w"], float(mpmath.diff(lambda w: exact(y, 0.5, w), w)), 1e-10)

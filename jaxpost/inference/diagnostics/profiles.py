@@ -36,6 +36,7 @@ _MIDDLE, _BEYOND = 16.0, np.array([6, 18, 2e3, 4e6])[:, None]
 # A difference of log-gammas is all noise at e^32, and from e^37 on it is smoothly wrong. So one
 # point lies there, and since noise can cancel by chance, it is nudged several times.
 _NOISY_LOG, _NOISY_POINT, _MORE_NUDGES = 32.0, 6, np.array([1.3, 1.7, 2.3, 2.9, 3.7])
+_SHORT_OF_LIMIT = 4.0
 _NEWTON_STEPS, _DIAGONAL_FROM, _MOST_SPIKES = 8, 6, 3
 
 
@@ -142,7 +143,7 @@ def follow(
     start = mode.point[lanes.owners, order]
     root = upper_root(mode.factor[lanes.owners, order].swapaxes(1, 2))
     sd = root[-1, -1]
-    distances = _distances(sd, lanes.is_real, lanes.sides * start[-1])
+    distances = _distances(sd, lanes, lanes.sides * start[-1])
     if dense:
         distances = _dense_distances(root, distances[-1])
     positions, commonest = start[-1] + lanes.sides * distances, commonest[lanes.owners]
@@ -168,13 +169,16 @@ def follow(
     return jax.tree.map(by_dataset, profiles)
 
 
-def _distances(sd: Array, is_real: Array, start: Array) -> Array:
+def _distances(sd: Array, lanes: _Lanes, start: Array) -> Array:
     """(points, lanes): where to profile, from the mode outwards."""
     near, middle = sd * _REAL_DISTANCES[:2], xp.maximum(_MIDDLE, 25 * sd)
     between = near[1] * xp.exp(xp.log(middle / near[1]) * np.array([[0.3], [0.65], [1]]))
-    noisy = xp.clip(_NOISY_LOG - start, 1.25 * middle, 3 * middle)
+    # Towards a bound that is not 0 this is the last point that floats resolve. Without it, a
+    # likelihood that levels off there could not be told from one that is about to rise.
+    place = np.minimum(_NOISY_LOG, lanes.limits - _SHORT_OF_LIMIT)
+    noisy = xp.clip(place - start, 1.25 * middle, 3 * middle)
     logarithmic = xp.concatenate([near, between, noisy[None], middle * _BEYOND])
-    distances = xp.where(is_real, sd * _REAL_DISTANCES, logarithmic)
+    distances = xp.where(lanes.is_real, sd * _REAL_DISTANCES, logarithmic)
     return xp.concatenate([xp.zeros_like(distances[:1]), distances])
 
 
